@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.25)
+project(torchops LANGUAGES CXX)
+
+option(TORCHOPS_WITH_CUDA "Build the CUDA kernels" OFF)
+set(TORCH_ROOT "" CACHE PATH "The folder of the torch package that will import the extension")
+
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+include_directories(csrc)
+# As a flag, because CMake before 3.25.2 does not know that nvcc has C++20.
+add_compile_options(-std=c++20)
+# A fused multiply-add rounds differently from its two steps, so contraction would change bits.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/cpu/*.cpp)
+if(kernel_sources)
+  add_library(torchops_host OBJECT ${kernel_sources})
+  target_compile_options(torchops_host PRIVATE -O3 -fno-math-errno -fno-trapping-math)
+  set(host_library torchops_host)
+endif()
+
+file(GLOB ops_sources CONFIGURE_DEPENDS csrc/ops/*.cpp)
+Python_add_library(_C MODULE WITH_SOABI ${ops_sources})
+target_compile_options(_C PRIVATE -O2)
+target_compile_definitions(_C PRIVATE NDEBUG TORCHOPS_WITH_CUDA=$<BOOL:${TORCHOPS_WITH_CUDA}>)
+target_include_directories(_C SYSTEM PRIVATE
+  ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
+target_precompile_headers(_C PRIVATE
+  <ATen/ATen.h> <ATen/ExpandUtils.h> <torch/csrc/autograd/VariableTypeUtils.h>
+  <torch/csrc/autograd/functions/utils.h> <torch/library.h>)
+target_link_directories(_C PRIVATE ${TORCH_ROOT}/lib)
+target_link_libraries(_C PRIVATE ${host_library} OpenMP::OpenMP_CXX c10 torch_cpu)
+# `import torch` comes first and loads its libraries, wherever they are installed.
+set_target_properties(_C PROPERTIES SKIP_BUILD_RPATH ON)
+
+if(TORCHOPS_WITH_CUDA)
+  enable_language(CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  add_library(torchops_cuda OBJECT ${cuda_sources})
+  set_target_properties(torchops_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
+  target_compile_options(torchops_cuda PRIVATE -O2 --fmad=false --expt-relaxed-constexpr)
+  target_include_directories(_C SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_link_libraries(_C PRIVATE torchops_cuda c10_cuda torch_cuda)
+endif()

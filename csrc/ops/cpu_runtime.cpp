@@ -1,0 +1,56 @@
+// Lends PyTorch's threads and allocator to the CPU kernels.
+#include <c10/core/CPUAllocator.h>
+
+#include <cfenv>
+
+#include "cpu/runtime.h"
+#include "ops/torch.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace torchops::cpu {
+namespace {
+
+// torch.set_flush_denormal, or any library built with fast-math, changes a thread's arithmetic.
+class DefaultArithmetic {
+ public:
+  DefaultArithmetic(const DefaultArithmetic&) = delete;
+  DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
+
+#ifdef __x86_64__  // One register, far cheaper than the whole environment.
+  DefaultArithmetic() : saved_(_mm_getcsr()) { _mm_setcsr(_MM_MASK_MASK); }
+  ~DefaultArithmetic() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_;
+#else
+  DefaultArithmetic() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultArithmetic() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_{};
+#endif
+};
+
+}  // namespace
+
+int thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+
+void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
+  at::parallel_for(0, count, grain, [&](int64_t begin, int64_t end) {
+    const DefaultArithmetic arithmetic;
+    body(begin, end);
+  });
+}
+
+std::shared_ptr<void> allocate(size_t bytes) {
+  const auto owner = std::make_shared<c10::DataPtr>(c10::GetCPUAllocator()->allocate(bytes));
+  return {owner, owner->get()};
+}
+
+}  // namespace torchops::cpu
