@@ -1,0 +1,1 @@
+"""What `python -m torchops` and the perf suite share. Not imported by the operators."""
