@@ -4,6 +4,10 @@ project(torchops LANGUAGES CXX)
 option(TORCHOPS_WITH_CUDA "Build the CUDA kernels" OFF)
 set(TORCH_ROOT "" CACHE PATH "The folder of the torch package that will import the extension")
 
+if(NOT EXISTS "${TORCH_ROOT}/version.py")
+  message(FATAL_ERROR "Set TORCH_ROOT to the folder of the torch package, or run `./dev build`.")
+endif()
+
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -47,3 +51,14 @@ if(TORCHOPS_WITH_CUDA)
   target_include_directories(_C SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(_C PRIVATE torchops_cuda c10_cuda torch_cuda)
 endif()
+
+# torchops/_extension.py reads this record before it loads the extension.
+file(STRINGS "${TORCH_ROOT}/version.py" torch_version REGEX "^__version__")
+string(REGEX MATCH "[0-9][^'\"]*" torch_version "${torch_version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${TORCH_ROOT}/version.py")
+file(CONFIGURE OUTPUT record.json CONTENT [[
+{"torch": "@torch_version@", "cuda": "@CMAKE_CUDA_COMPILER_VERSION@",
+ "architectures": "@CMAKE_CUDA_ARCHITECTURES@"}
+]])
+add_custom_command(TARGET _C POST_BUILD VERBATIM
+  COMMAND ${CMAKE_COMMAND} -E copy record.json $<TARGET_FILE:_C>.json)

@@ -126,7 +126,11 @@ class Output:
 
     def pytest_report_teststatus(self, report):
         if report.when == "call" and self.config.option.verbose <= 0:
-            return report.outcome, "", report.outcome.upper()  # no dots between the lines of the table
+            return (
+                report.outcome,
+                "",
+                report.outcome.upper(),
+            )  # no dots between the lines of the table
 
     def pytest_runtest_logreport(self, report):
         if self.printed < len(ROWS):

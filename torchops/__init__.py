@@ -3,9 +3,12 @@
 import importlib
 import pkgutil
 
-import torch  # noqa: F401  (loads the libraries that the extension links to)
+from . import _extension  # noqa: F401  (imports torch and checks its version, so it comes first)
 
+# isort: split
 from . import _C  # noqa: F401
+
+__version__ = "0.1.0"
 
 for _info in pkgutil.iter_modules(__path__):
     if _info.name != "__main__":

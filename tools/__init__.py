@@ -1,0 +1,1 @@
+"""Build and development tools. They are in the source distribution but not installed."""

@@ -1,0 +1,99 @@
+"""usage: ./dev COMMAND [ARGUMENTS]
+
+  demo [IMAGE]      k-means on a photograph: PyTorch beside torchops
+  test [PYTEST]     the tests, on the CPU and on the GPU if there is one
+  bench [PYTEST]    the perf suite; try --quick
+  sanitize [...]    the GPU tests under compute-sanitizer
+  build             only build the extension, as the commands above do first
+  kernels           compile the CUDA files; needs nvcc but no GPU and no CUDA torch
+  lint [FILE...]    ruff, mypy, clang-format and clang-tidy
+  setup             only install the packages that all of these need
+
+The installed torch is used if there is one. Whatever is missing goes into .venv.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from . import cuda_toolkit, environment, extension, lint
+from .cuda_toolkit import BuildError
+from .extension import ROOT
+
+DEMO = ["numpy", "pillow", "scikit-learn"]
+TEST = [*DEMO, "hypothesis", "pytest", "pytest-benchmark", "pytest-xdist", "setuptools"]
+# Pinned, since each release formats and warns a little differently.
+LINT = ["clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8", *DEMO]
+REQUIREMENTS = {
+    "demo": DEMO,
+    "test": TEST,
+    "bench": TEST,
+    "sanitize": TEST,
+    "build": ["numpy"],
+    "kernels": ["numpy"],
+    "lint": LINT,
+    "setup": list(dict.fromkeys(TEST + LINT)),
+}
+
+
+def build() -> None:
+    torch = extension.import_torch()
+    try:
+        nvcc = extension.wanted_nvcc(torch)
+    except BuildError as error:
+        nvcc = None
+        print(f"dev: {error}")
+    print(f"dev: building for {'CUDA and the CPU' if nvcc else 'the CPU only'}", flush=True)
+    extension.build(torch, nvcc, ROOT / "torchops")
+    if not nvcc and torch.cuda.is_available():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that tests and the demo keep to the CPU
+
+
+def compile_kernels() -> None:
+    torch = extension.import_torch()
+    nvcc = cuda_toolkit.find_nvcc(torch.version.cuda or cuda_toolkit.USUAL_VERSION)
+    extension.run_cmake(torch, nvcc, "torchops_cuda")
+
+
+def run_module(*arguments: str, folder: Path | None = ROOT) -> int:
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    command = [sys.executable, "-m", *arguments]
+    return subprocess.call(command, cwd=folder, env=os.environ | {"PYTHONPATH": path})
+
+
+def run(command: str, arguments: list[str]) -> int:
+    environment.ensure(REQUIREMENTS[command])
+    if command in ("build", "demo", "test", "bench", "sanitize"):
+        build()
+    match command:
+        case "demo":
+            return run_module("torchops", "demo", *arguments, folder=None)
+        case "test":
+            return run_module("pytest", *arguments)
+        case "bench":
+            # Not as an argument, which would add the whole suite to any file that the user names.
+            return run_module("pytest", "-q", "--tb=no", "-o", "testpaths=bench", *arguments)
+        case "sanitize":
+            return run_module("tools.sanitize", *arguments)
+        case "kernels":
+            compile_kernels()
+        case "lint":
+            return lint.main([Path(argument).resolve() for argument in arguments])
+    return 0
+
+
+def main() -> int:
+    command, *arguments = sys.argv[1:] or ["--help"]
+    if command not in REQUIREMENTS:
+        print(__doc__)
+        return 0 if command in ("-h", "--help") else 2
+    try:
+        return run(command, arguments)
+    except BuildError as error:
+        print(f"dev: {error}", file=sys.stderr)
+    except subprocess.CalledProcessError as error:
+        print(f"dev: {Path(error.cmd[0]).name} failed; its messages are above", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 1

@@ -1,0 +1,121 @@
+"""Drives CMake against the torch that this interpreter imports."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from . import cuda_toolkit
+from .cuda_toolkit import BuildError
+
+ROOT = Path(__file__).resolve().parent.parent
+SUPPORTED_TORCH = (2, 11), (2, 14)
+OLDEST_CMAKE = (3, 25)
+# A compiler that reads torch's headers or CUB peaks near this.
+BYTES_PER_JOB = 2 << 30
+
+
+def release_of(text: str) -> tuple[int, ...]:
+    found = re.search(r"(\d+)\.(\d+)", text)
+    return tuple(map(int, found.groups())) if found else ()
+
+
+def import_torch() -> Any:
+    try:
+        import torch
+    except ModuleNotFoundError as error:
+        raise BuildError(
+            "torchops is compiled against the torch that will import it, and this build sees "
+            "none. Install torch first, then run `pip install --no-build-isolation <path>`."
+        ) from error
+    if not SUPPORTED_TORCH[0] <= release_of(torch.__version__) <= SUPPORTED_TORCH[1]:
+        oldest, newest = (".".join(map(str, release)) for release in SUPPORTED_TORCH)
+        raise BuildError(f"torchops supports torch {oldest} to {newest}, not {torch.__version__}")
+    return torch
+
+
+def find_program(name: str) -> str | None:
+    """Looks beside the interpreter first, since its environment may not be activated."""
+    return shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
+
+
+def find_cmake() -> str:
+    cmake = find_program("cmake")
+    if (
+        cmake
+        and release_of(subprocess.getoutput(f"{shlex.quote(cmake)} --version")) >= OLDEST_CMAKE
+    ):
+        return cmake
+    raise BuildError("the build needs CMake 3.25 or later: run `pip install cmake ninja`")
+
+
+def job_count() -> int:
+    if jobs := os.environ.get("MAX_JOBS"):
+        return int(jobs)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return max(1, min(len(os.sched_getaffinity(0)), memory // BYTES_PER_JOB))
+
+
+def wanted_nvcc(torch: Any) -> Path | None:
+    """None for a build without CUDA. Raises if torch has CUDA and no nvcc suits it."""
+    if torch.version.cuda is None or os.environ.get("TORCHOPS_CPU_ONLY") == "1":
+        return None
+    return cuda_toolkit.find_nvcc(torch.version.cuda)
+
+
+def cuda_settings(torch: Any, nvcc: Path) -> dict[str, object]:
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    visible = [10 * major + minor for major, minor in map(torch.cuda.get_device_capability, gpus)]
+    architectures = cuda_toolkit.choose_architectures(
+        visible, cuda_toolkit.known_architectures(nvcc)
+    )
+    settings: dict[str, object] = {
+        "CMAKE_CUDA_COMPILER": nvcc,
+        "CMAKE_CUDA_ARCHITECTURES": ";".join(architectures),
+    }
+    libraries = nvcc.parent.parent / "lib"
+    if (libraries / "libcudart_static.a").exists():  # pip puts them where nvcc does not look
+        settings["CMAKE_CUDA_FLAGS"] = f'-L"{libraries}" {os.environ.get("CUDAFLAGS", "")}'
+    return settings
+
+
+def run_cmake(torch: Any, nvcc: Path | None, target: str) -> Path:
+    """Build `target`, reusing earlier work, and return the build folder."""
+    settings: dict[str, object] = {
+        "Python_EXECUTABLE": sys.executable,
+        "TORCH_ROOT": Path(torch.__file__).parent,
+        "TORCHOPS_WITH_CUDA": "ON" if nvcc else "OFF",
+        **(cuda_settings(torch, nvcc) if nvcc else {}),
+    }
+    if ninja := find_program("ninja"):
+        settings |= {"CMAKE_GENERATOR": "Ninja", "CMAKE_MAKE_PROGRAM": ninja}
+    kind = "cuda" if nvcc else "cpu"
+    folder = ROOT / "build" / f"{sys.implementation.cache_tag}-torch{torch.__version__}-{kind}"
+    cmake = find_cmake()
+    configure = [cmake, "-S", str(ROOT), "-B", str(folder)]
+    configure += [f"-D{name}={value}" for name, value in settings.items()]
+    configure += shlex.split(os.environ.get("CMAKE_ARGS", ""))
+
+    # CMake's cache would keep a compiler, a generator or a flag that is no longer asked for.
+    stamp, command = folder / "configured-with.txt", shlex.join(configure)
+    if not stamp.exists() or stamp.read_text() != command:
+        stamp.unlink(missing_ok=True)
+        subprocess.run([*configure, "--fresh"], check=True)
+        stamp.write_text(command)
+    jobs = str(job_count())
+    subprocess.run([cmake, "--build", folder, "--target", target, "--parallel", jobs], check=True)
+    return folder
+
+
+def build(torch: Any, nvcc: Path | None, package: Path) -> None:
+    """Put the extension, and the record of what it was built against, in the folder `package`."""
+    package.mkdir(parents=True, exist_ok=True)
+    for product in run_cmake(torch, nvcc, "_C").glob("_C.*"):
+        # Overwriting a library in place would crash the processes that have it loaded.
+        (package / product.name).unlink(missing_ok=True)
+        shutil.copy2(product, package)
