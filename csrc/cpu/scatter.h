@@ -1,5 +1,5 @@
 // The CPU entry points of the scatter family. Each gives the same bits at any thread count. A bad
-// index is returned, the one at the lowest position, before anything is written.
+// index is returned, the one at the lowest position, before an in-place target is written.
 #pragma once
 
 #include <optional>
@@ -11,21 +11,24 @@
 namespace torchops::cpu {
 
 // Each is forced by its name in lower case, such as "tables".
+// The first three take neither Prod, positions nor groups.
 enum class ScatterStrategy : uint8_t {
-  Tables,   // an accumulator for every element of the target; no Prod, positions or groups
-  Grouped,  // a counting sort by key, or the problem's groups, then one pass over each group
-  Sorted,   // the same after a radix sort, so the cost follows the updates; not with groups
-  Exact,    // Grouped or Sorted, with floating-point sums in ExactSum from the start
+  Tables,       // each thread has an accumulator for every element of the target
+  Slices,       // each thread takes whole slices of the index's outer dim through one table
+  Partitioned,  // updates are copied into ranges of keys, and each range goes through one table
+  Grouped,      // a counting sort by key, or the problem's groups, then one pass over each group
+  Sorted,       // the same after a sort whose cost follows the updates alone; not with groups
+  Exact,        // Grouped, with floating-point sums in ExactSum from the start
 };
 
 struct ScatterPlan {
-  PlanSummary summary;  // no launches; the scratch is an upper bound
+  PlanSummary summary;  // no launches; the scratch leaves out the exact fallback's bounded pool
   ScatterStrategy strategy;
   int threads;
 };
 
 // Reads only its arguments, and no memory through their pointers. `forced` names a strategy to
-// use if it can run the problem. `threads` is thread_count().
+// use, with all threads, if it can run the problem. `threads` is thread_count().
 ScatterPlan plan_scatter(const ScatterProblem& problem, int threads, std::string_view forced);
 
 // Allocates its own scratch.

@@ -1,0 +1,27 @@
+// Cutoffs of the CPU scatter. They change speed, never result bits.
+#pragma once
+
+#include <cstdint>
+
+namespace torchops::thresholds {
+
+// Waking a thread costs about as much as adding this many elements.
+inline constexpr int64_t kCpuScatterElementsPerThread = 1 << 15;
+// With more keys per update than this, visiting every key costs more than sorting the updates.
+inline constexpr int64_t kCpuDenseMaxKeysPerUpdate = 8;
+// A wider row repays its share of a grouping, and fills whole cache lines when gathered.
+inline constexpr int64_t kCpuTableMaxWidth = 15;
+// A larger table misses the processor's nearer caches at every update.
+inline constexpr int64_t kCpuTableMaxElements = 1 << 18;
+// A thread clears and merges its own table; fewer updates do not repay that.
+inline constexpr int64_t kCpuTableMinUpdatesPerKey = 2;
+// A table for one range of keys fits the second-level cache.
+inline constexpr int64_t kCpuRangeTableElements = 1 << 15;
+// One thread can write to this many places in turn without missing its TLB.
+inline constexpr int64_t kCpuPartitionBuckets = 256;
+// Groups up to this long are never split: merging the pieces would cost as much as adding them.
+inline constexpr int64_t kCpuUnsplitGroupUpdates = 256;
+// A thread's exact accumulators for one pass over the updates.
+inline constexpr int64_t kCpuExactPoolBytes = 16 << 20;
+
+}  // namespace torchops::thresholds
