@@ -27,7 +27,7 @@ TORCHOPS_INLINE uint32_t swap_target(const RandomWords& words, Words block, uint
 inline constexpr int kMaxFeistelRounds = 24;
 
 // A pair of rounds shrinks the network's bias by about the square root of the size, so small
-// sizes need more. So do sizes beyond those that bench/randperm_quality.py can sample whole.
+// sizes need more. So do the largest, whose wide halves the round function mixes less well.
 constexpr int feistel_rounds(int64_t size) {
   return size > int64_t{1} << 20 && size <= int64_t{1} << 32 ? 12 : kMaxFeistelRounds;
 }

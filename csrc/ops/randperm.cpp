@@ -3,6 +3,7 @@
 
 #include "cpu/permutation.h"
 #include "cuda/permutation.h"
+#include "ops/allocation.h"
 #include "ops/cuda_call.h"
 #include "ops/dtype.h"
 #include "ops/generator_key.h"
@@ -92,6 +93,13 @@ void fill_keyed(const PermutationProblem& problem, int64_t seed, int64_t stream,
   });
 }
 
+// The quality tests weaken the network by asking for fewer rounds; 0 is the usual number.
+int chosen_rounds(int64_t n, int64_t rounds) {
+  TORCH_CHECK(rounds >= 0 && rounds <= kMaxFeistelRounds && rounds % 2 == 0,
+              "Permutation(): rounds must be even and at most ", kMaxFeistelRounds);
+  return rounds == 0 ? feistel_rounds(n) : static_cast<int>(rounds);
+}
+
 at::Tensor empty_values(at::IntArrayRef shape, at::Device device) {
   check_permutation_device("Permutation", device);
   return at::empty(shape, at::TensorOptions(device).dtype(at::kLong));
@@ -110,13 +118,14 @@ at::Tensor permutation_slice(int64_t n, int64_t seed, int64_t stream, bool inver
 }
 
 at::Tensor permutation_at(const at::Tensor& positions, int64_t n, int64_t seed, int64_t stream,
-                          bool inverse) {
+                          bool inverse, int64_t rounds) {
   TORCH_CHECK_INDEX(positions.scalar_type() == at::kLong || positions.scalar_type() == at::kInt,
                     "Permutation(): positions must be int64 or int32, got ",
                     positions.scalar_type());
   const at::Tensor listed = positions.to(at::kLong).contiguous();
   at::Tensor out = empty_values(listed.sizes(), listed.device());
   fill_keyed({.size = n,
+              .rounds = chosen_rounds(n, rounds),
               .inverse = inverse,
               .count = listed.numel(),
               .positions = listed.const_data_ptr<int64_t>()},
@@ -124,18 +133,13 @@ at::Tensor permutation_at(const at::Tensor& positions, int64_t n, int64_t seed, 
   return out;
 }
 
-// Whole permutations of consecutive streams, with any number of rounds (0 for the usual one), so
-// that the quality tests can sample fast and can weaken the network.
+// Whole permutations of consecutive streams, so that the quality tests can sample fast.
 at::Tensor permutation_batch(int64_t n, int64_t seed, int64_t stream, int64_t batch, int64_t rounds,
                              at::Device device) {
-  TORCH_CHECK(rounds >= 0 && rounds <= kMaxFeistelRounds && rounds % 2 == 0,
-              "_permutation_batch(): rounds must be even and at most ", kMaxFeistelRounds);
   TORCH_CHECK(batch <= cuda::kMaxPermutationBatch, "_permutation_batch(): batch must be at most ",
               cuda::kMaxPermutationBatch);
   at::Tensor out = empty_values({batch, n}, device);
-  PermutationProblem problem{.size = n, .batch = batch};
-  if (rounds > 0) problem.rounds = static_cast<int>(rounds);
-  fill_keyed(problem, seed, stream, out);
+  fill_keyed({.size = n, .rounds = chosen_rounds(n, rounds), .batch = batch}, seed, stream, out);
   return out;
 }
 
@@ -151,7 +155,8 @@ at::Tensor randperm(int64_t n, const std::optional<at::Generator>& generator,
   const at::ScalarType type = dtype.value_or(at::kLong);
   const at::Device place = device.value_or(at::kCPU);
   check_randperm(n, generator, type, place);
-  at::Tensor out = at::empty({n}, at::TensorOptions(place).dtype(type));
+  if (place.is_meta()) return at::empty({n}, at::TensorOptions(place).dtype(type));
+  at::Tensor out = allocate_tensor({n}, type, place);
   fill_randperm(generator, out);
   return out;
 }
@@ -177,7 +182,8 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
       "_permutation_slice(SymInt n, int seed, int stream, bool inverse, SymInt start, "
       "SymInt step, SymInt count, Device device) -> Tensor");
   m.def(
-      "_permutation_at(Tensor positions, SymInt n, int seed, int stream, bool inverse) -> "
+      "_permutation_at(Tensor positions, SymInt n, int seed, int stream, bool inverse, int "
+      "rounds=0) -> "
       "Tensor");
   m.def(
       "_permutation_batch(int n, int seed, int stream, int batch, int rounds, Device device) -> "
