@@ -77,7 +77,7 @@ def one_bit_pairs(sample):
     scores = []
     for bit in (1 << k for k in range((n - 1).bit_length())):
         lower = positions[(positions & bit == 0) & (positions + bit < n)]
-        if len(lower) * len(sample) >= n:  # the top bit may have next to no pairs
+        if len(lower) * len(sample) >= n // 2:  # the top bit may have next to no pairs
             scores.append(difference_evenness(sample[:, lower], sample[:, lower + bit], n))
     return max(scores)
 

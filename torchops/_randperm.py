@@ -40,6 +40,10 @@ def _fake_at(positions: torch.Tensor, *_: Any) -> torch.Tensor:
     return positions.new_empty(positions.shape, dtype=torch.int64)
 
 
+def _default_device() -> torch.device:
+    return torch.empty(0).device  # torch.compile cannot trace torch.get_default_device
+
+
 def randperm(
     n: int,
     *,
@@ -53,7 +57,7 @@ def randperm(
     Above 1,024 elements the method is pseudorandom: it is not for cryptography.
     """
     if device is None:
-        device = torch.get_default_device()
+        device = _default_device()
     return _randperm(n, generator=generator, dtype=dtype, device=device)
 
 
@@ -93,10 +97,10 @@ class Permutation:
         if isinstance(positions, torch.Tensor):
             return torch.ops.detops._permutation_at(positions.to(device=self._device), *definition)
         if isinstance(positions, slice):
-            span = range(*positions.indices(self._n))
+            span = range(self._n)[positions]
             count = len(span)
             step = span.step if count > 1 else 1  # a longer step may not fit in 64 bits
-            device = self._device or torch.get_default_device()
+            device = self._device or _default_device()
             return torch.ops.detops._permutation_slice(*definition, span.start, step, count, device)
         position = operator.index(positions)
         if not -self._n <= position < self._n:

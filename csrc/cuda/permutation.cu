@@ -56,13 +56,15 @@ __global__ void __launch_bounds__(kNetworkThreads)
       }
     }
     network.map(cells);
+    // One branch for all lanes, since few threads have anything to walk.
+    bool needs_care = kListed;
 #pragma unroll
-    for (int lane = 0; lane < kNetworkLanes; ++lane) {
-      // A walk from outside the range might never enter it.
-      if (wanted[lane]) {
-        cells[lane] = network.walk_into_range(cells[lane]);
-      } else if constexpr (kListed) {
-        cells[lane] = 0;
+    for (const uint64_t cell : cells) needs_care |= cell >= static_cast<uint64_t>(problem.size);
+    if (needs_care) {
+#pragma unroll
+      for (int lane = 0; lane < kNetworkLanes; ++lane) {
+        // A walk from outside the range might never enter it.
+        cells[lane] = wanted[lane] ? network.walk_into_range(cells[lane]) : 0;
       }
     }
     problem.store<kNetworkThreads>(cells, blockIdx.y * problem.count + first, remaining);
