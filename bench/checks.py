@@ -54,6 +54,8 @@ def check_near(result, estimate, magnitude, terms):
     bound = estimate.abs() * 2.0**-precision + magnitude * (terms * 2.0**-52) + 2.0**quantum
     near = ((result - estimate).abs() <= bound) & estimate.isfinite()
     near |= (result == estimate.to(result.dtype)) | (result.isnan() & estimate.isnan())
+    if result.dtype == torch.float64:
+        near |= magnitude.isinf()  # the estimate may have overflowed on the way
     assert near.all(), f"{(~near).sum()} outputs are far from the float64 result"
 
 

@@ -1,5 +1,6 @@
 """Index distributions, kinds of data and the named scatter workloads."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -52,7 +53,9 @@ class Scatter(NamedTuple):
     dtype: torch.dtype = torch.float32
 
     def scaled(self, scale):
-        """The same workload with fewer updates and slots."""
+        """The same workload with fewer updates and slots, unless it is small already."""
+        if self.updates * math.prod(self.tail) < 10**6:
+            return self
         return self._replace(updates=scale(self.updates), slots=scale(self.slots))
 
     def make(self, device):
@@ -85,3 +88,5 @@ SCATTERS = {
     "scalar-100m": Scatter(100_000_000, 100_000_000),
     "messages-f64": Scatter(200_000, 5_000, (128, 16), dtype=torch.float64),
 }
+
+GRID = {f"1e{u}->1e{s}": Scatter(10**u, 10**s) for s in range(1, 7) for u in range(1, 7)}

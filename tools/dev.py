@@ -3,6 +3,7 @@
   demo [IMAGE]      k-means on a photograph: PyTorch beside torchops
   test [PYTEST]     the tests, on the CPU and on the GPU if there is one
   bench [PYTEST]    the perf suite; try --quick
+  sweep [...]       every strategy on random shapes, for setting the thresholds
   sanitize [...]    the GPU tests under compute-sanitizer
   build             only build the extension, as the commands above do first
   kernels           compile the CUDA files; needs nvcc but no GPU and no CUDA torch
@@ -29,6 +30,7 @@ REQUIREMENTS = {
     "demo": DEMO,
     "test": TEST,
     "bench": TEST,
+    "sweep": ["numpy"],
     "sanitize": TEST,
     "build": ["numpy"],
     "kernels": ["numpy"],
@@ -56,26 +58,28 @@ def compile_kernels() -> None:
     extension.run_cmake(torch, nvcc, "torchops_cuda")
 
 
-def run_module(*arguments: str, folder: Path | None = ROOT) -> int:
+def run_python(*arguments: str, folder: Path | None = ROOT) -> int:
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    command = [sys.executable, "-m", *arguments]
+    command = [sys.executable, *arguments]
     return subprocess.call(command, cwd=folder, env=os.environ | {"PYTHONPATH": path})
 
 
 def run(command: str, arguments: list[str]) -> int:
     environment.ensure(REQUIREMENTS[command])
-    if command in ("build", "demo", "test", "bench", "sanitize"):
+    if command in ("build", "demo", "test", "bench", "sweep", "sanitize"):
         build()
     match command:
         case "demo":
-            return run_module("torchops", "demo", *arguments, folder=None)
+            return run_python("-m", "torchops", "demo", *arguments, folder=None)
         case "test":
-            return run_module("pytest", *arguments)
+            return run_python("-m", "pytest", *arguments)
         case "bench":
             # Not as an argument, which would add the whole suite to any file that the user names.
-            return run_module("pytest", "-q", "--tb=no", "-o", "testpaths=bench", *arguments)
+            return run_python("-m", "pytest", "-q", "--tb=no", "-o", "testpaths=bench", *arguments)
+        case "sweep":
+            return run_python("bench/sweep.py", *arguments)
         case "sanitize":
-            return run_module("tools.sanitize", *arguments)
+            return run_python("-m", "tools.sanitize", *arguments)
         case "kernels":
             compile_kernels()
         case "lint":

@@ -1,0 +1,219 @@
+"""Times every strategy on seeded random cases, to set the thresholds and to find cliffs."""
+
+import argparse
+import contextlib
+import itertools
+import json
+import math
+import random
+import time
+from collections import Counter
+from pathlib import Path
+
+import inputs
+import torch
+from report import figure
+
+import torchops
+from torchops._routing import force_strategy
+from torchops._tools import timing
+
+detops = torch.ops.detops
+
+STRATEGIES = {
+    "scatter_add": ["table", "owned", "partition", "counted", "sorted"],
+    "reduce_axis": [],
+    "argreduce": [],
+}
+WIDTHS = [1, 3, 7, 33, 100, 1000]
+DTYPES = ["float32"] * 4 + ["float16", "bfloat16", "float64", "int32", "int64"]
+DRAWS = {
+    draw.__name__: draw for draw in (inputs.uniform, inputs.zipf, inputs.ascending, inputs.equal)
+}
+# rows: an expanded index along dim 0. columns: along dim 1. full: an index for each element.
+LAYOUTS = ["rows"] * 3 + ["rows-transposed", "columns", "full-dim0", "full-dim1"]
+# PyTorch takes seconds beyond this when all updates go to one slot.
+MOST_EQUAL_UPDATES = 10**6
+SLOW_MICROS = 100_000
+NEAR_BEST, WANTED_SHARE, LEAST_SPEEDUP = 1.25, 0.95, 0.4
+
+
+def log_uniform(draw, low, high):
+    return round(math.exp(draw.uniform(math.log(low), math.log(max(low, high)))))
+
+
+def random_values(shape, dtype, device):
+    dtype = getattr(torch, dtype)
+    if dtype.is_floating_point:
+        return torch.randn(shape, dtype=dtype, device=device)
+    return torch.randint(-(2**30), 2**30, shape, dtype=dtype, device=device)
+
+
+def scatter_case(draw, elements, device):
+    """The case's description, our operator and its arguments, and PyTorch's call."""
+    width, dtype = draw.choice(WIDTHS), draw.choice(DTYPES)
+    spread, layout = draw.choice(list(DRAWS)), draw.choice(LAYOUTS) if width > 1 else "scalars"
+    most = elements // width
+    updates = log_uniform(draw, 100, min(most, MOST_EQUAL_UPDATES) if spread == "equal" else most)
+    slots = log_uniform(draw, 2, min(most, 100 * updates))
+    op = draw.choice(["scatter_add"] * 3 + ["scatter_add_"])
+    case = {"op": op, "updates": updates, "width": width, "slots": slots, "dtype": dtype}
+    case |= {"index": spread, "layout": layout}
+
+    # All are made with the scattered dim first; `last` stores that dim innermost.
+    last = layout in ("columns", "full-dim1")
+    transposed = last or layout == "rows-transposed"
+    src = random_values((width, updates) if transposed else (updates, width), dtype, device)
+    src = src.T if transposed else src
+    target = src.new_zeros(width, slots).T if last else src.new_zeros(slots, width)
+    if layout.startswith("full"):
+        index = DRAWS[spread](updates * width, slots, device).view(updates, width)
+        index = index.T.contiguous().T if last else index
+    else:
+        index = inputs.expanded(DRAWS[spread](updates, slots, device), src)
+    if layout == "scalars":
+        arguments = target[:, 0], 0, index[:, 0], src[:, 0]
+    else:
+        arguments = (target.T, 1, index.T, src.T) if last else (target, 0, index, src)
+    return case, arguments, lambda: getattr(torch.Tensor, op)(*arguments)
+
+
+def reduction_case(draw, elements, device):
+    op, dtype = draw.choice(["reduce_axis", "argreduce"]), draw.choice(DTYPES)
+    total = log_uniform(draw, 1000, elements)
+    inner = draw.choice([width for width in [1, 1, *WIDTHS] if 2 * width <= total])
+    length = log_uniform(draw, 2, total // inner)
+    outer = max(1, total // (inner * length))
+    layout = draw.choice(["dense"] * 3 + ["sliced"])
+    if layout == "dense":
+        x = random_values((outer, length, inner), dtype, device)
+    else:
+        x = random_values((outer, length + 1, inner), dtype, device)[:, 1:]
+    case = {"op": op, "outer": outer, "length": length, "inner": inner, "dtype": dtype}
+    stock = torch.sum if op == "reduce_axis" else torch.max
+    return case | {"layout": layout}, (x, 1), lambda: stock(x, 1)
+
+
+FAMILIES = {"scatter": scatter_case, "reduce": reduction_case}
+
+
+def result_bytes(op, arguments):
+    if op.endswith("_"):
+        arguments = arguments[0].clone(), *arguments[1:]
+    result = getattr(detops, op)(*arguments)
+    parts = result if isinstance(result, tuple) else [result]
+    return torch.cat([part.contiguous().view(-1).view(torch.uint8) for part in parts])
+
+
+def micros(call, budget_ms):
+    first = timing.batch_micros(call, 1)
+    return first if first > SLOW_MICROS else timing.warm_micros(call, budget_ms)
+
+
+def measure(case, arguments, stock, options):
+    op = case["op"]
+    ours = getattr(detops, op)
+    chosen = torchops.explain(op, *arguments).strategy
+    plans = {chosen: contextlib.nullcontext}
+    for name in STRATEGIES[op.rstrip("_")]:
+        with force_strategy(name):
+            if torchops.explain(op, *arguments).strategy == name:
+                plans.setdefault(name, lambda name=name: force_strategy(name))
+
+    expected, disagree, times, scratch = result_bytes(op, arguments), [], {}, {}
+    for name, plan in plans.items():
+        with plan():
+            scratch[name] = torchops.explain(op, *arguments).scratch_bytes
+            if name != chosen and not torch.equal(result_bytes(op, arguments), expected):
+                disagree.append(name)
+    for name, plan in plans.items():  # apart, since timing changes an in-place target
+        with plan():
+            times[name] = micros(lambda: ours(*arguments), options.budget_ms)
+    default, deterministic = micros(stock, options.budget_ms), None
+    if options.device == "cuda" and op.startswith("scatter"):  # Elsewhere the modes are one.
+        with timing.torch_deterministic(), contextlib.suppress(torch.OutOfMemoryError):
+            deterministic = micros(stock, options.budget_ms)
+    measured = {"chosen": chosen, "times": times, "scratch": scratch, "disagree": disagree}
+    return {"case": case, **measured, "torch": default, "deterministic": deterministic}
+
+
+def ours_of(record):
+    return record["times"][record["chosen"]]
+
+
+def describe(record):
+    times = " ".join(
+        f"{'*' * (name == record['chosen'])}{name}={figure(micros)}"
+        for name, micros in record["times"].items()
+    )
+    rivals = f"torch={figure(record['torch'])} determ.={figure(record['deterministic'])}"
+    return f"#{record['number']} {' '.join(map(str, record['case'].values()))} | {times} {rivals}"
+
+
+def summarize(family, records):
+    """Print the findings and return whether every bound held."""
+    print(f"\n{family}: {len(records)} cases ({', '.join(records[0]['case'])}); µs, * is chosen")
+    print("chosen:", dict(Counter(record["chosen"] for record in records)))
+    print("fastest:", dict(Counter(min(r["times"], key=r["times"].get) for r in records)))
+    rankings = [
+        ("the best strategy", lambda r: min(r["times"].values()), 1 / NEAR_BEST, WANTED_SHARE),
+        ("PyTorch's default", lambda r: r["torch"], LEAST_SPEEDUP, 1),
+        ("PyTorch's deterministic mode", lambda r: r["deterministic"], 1, 1),
+    ]
+    held = True
+    for rival, time_of, bound, wanted in rankings:
+        speeds = [(time_of(r) / ours_of(r), r) for r in records if time_of(r)]
+        if not speeds:
+            continue
+        share = sum(speed >= bound for speed, _ in speeds) / len(speeds)
+        held &= share >= wanted
+        print(
+            f"at least {bound:g}× the speed of {rival}: {share:.1%} (wanted {wanted:.0%}); worst:"
+        )
+        for speed, record in sorted(speeds, key=lambda pair: pair[0])[:10]:
+            print(f"  {speed:.2f}× {describe(record)}")
+    for record in records:
+        if record["disagree"]:
+            held = False
+            print(f"WRONG BYTES from {record['disagree']}: {describe(record)}")
+    return held
+
+
+def sweep(family, options, log):
+    deadline = time.monotonic() + options.seconds / len(options.families)
+    for number in options.case or itertools.count():
+        # Seeded apart, so that one case can be run again alone.
+        torch.manual_seed(number)
+        draw = random.Random(f"{family} {options.seed} {number}")
+        made = FAMILIES[family](draw, int(options.elements), options.device)
+        record = {"family": family, "number": number, **measure(*made, options)}
+        print(json.dumps(record), file=log, flush=True)
+        yield record
+        if time.monotonic() > deadline:
+            return
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser("./dev sweep", description=__doc__)
+    add = parser.add_argument
+    add("--family", action="append", dest="families", choices=FAMILIES, help="default: both")
+    add("--seconds", type=float, default=120, help="in all, shared by the families")
+    add("--seed", type=int, default=0)
+    add("--case", type=int, action="append", help="only the case of this number")
+    add("--elements", type=float, help="the largest input (default 1e8; 1e7 on the CPU)")
+    add("--budget-ms", type=float, default=2, help="time for each contender")
+    add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--report", type=Path, default=".benchmarks/sweep.jsonl", help="a line for each case")
+    options = parser.parse_args(argv)
+    options.families = options.families or list(FAMILIES)
+    options.elements = options.elements or (1e8 if options.device == "cuda" else 1e7)
+
+    print(f"{timing.device_name(options.device)}, torch {torch.__version__}")
+    options.report.parent.mkdir(parents=True, exist_ok=True)
+    with options.report.open("w") as log:
+        held = [summarize(family, list(sweep(family, options, log))) for family in options.families]
+    return 0 if all(held) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
