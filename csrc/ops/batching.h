@@ -20,6 +20,8 @@ class VmapLevel {
     return (at::functorch::isBatchedAtLevel(tensors, layer_.layerId()) || ...);
   }
 
+  c10::SymInt batch_size() const { return layer_.batchSize(); }
+
   // With the batch as dim 0. A tensor that has no batch is expanded to it.
   at::Tensor unwrap(const at::Tensor& tensor) const {
     const auto [value, batch_dim] = at::functorch::unwrapTensorAtLevel(tensor, layer_.layerId());
@@ -27,6 +29,11 @@ class VmapLevel {
     c10::SymDimVector sizes{layer_.batchSize()};
     sizes.append(value.sym_sizes().begin(), value.sym_sizes().end());
     return value.expand_symint(sizes);
+  }
+
+  // The same, with a 0-d tensor as a vector of one element.
+  at::Tensor unwrap_with_a_dim(const at::Tensor& tensor) const {
+    return tensor.dim() == 0 ? unwrap(tensor).unsqueeze(1) : unwrap(tensor);
   }
 
   at::Tensor wrap(const at::Tensor& batch) const {
