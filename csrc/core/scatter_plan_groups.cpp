@@ -1,0 +1,153 @@
+// Plans for the strategies that group the updates by key and then gather each group.
+#include <algorithm>
+#include <bit>
+
+#include "core/scatter_geometry.h"
+#include "core/scatter_strategies.h"
+#include "core/thresholds_scatter.h"
+
+namespace torchops {
+namespace {
+
+using namespace geometry;
+using namespace thresholds;
+
+bool is_sparse(const ScatterProblem& problem) {
+  const int64_t keys_per_update =
+      problem.in_place ? kSparseKeysPerUpdateInPlace : kSparseKeysPerUpdate;
+  return problem.positions == nullptr &&
+         problem.index.keys() > keys_per_update * problem.index.updates();
+}
+
+int vector_length(const ScatterProblem& problem) {
+  if (combine_of(problem) == Combine::Product) return 1;
+  const int element_bytes = size_of(problem.dtype);
+  const int vector = full_vector(element_bytes);
+  const auto is_aligned = [&](const Rows& rows) {
+    return rows.data == nullptr ||
+           (rows.column_stride == 1 && rows.row_stride % vector == 0 &&
+            std::bit_cast<intptr_t>(rows.data) % (int64_t{vector} * element_bytes) == 0);
+  };
+  const bool fits = problem.width % vector == 0 && is_aligned(problem.src) &&
+                    is_aligned(problem.self) && is_aligned(problem.out);
+  return fits ? vector : 1;
+}
+
+// Takes the start of the scratch.
+GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool sparse,
+                       int64_t groups, ScratchLayout& scratch) {
+  const int64_t updates = problem.index.updates();
+  const Combine combine = combine_of(problem);
+  GatherPlan plan{};
+  plan.sparse = sparse;
+  plan.groups = groups;
+  plan.vector = vector_length(problem);
+  const int64_t vectors = problem.width / plan.vector;
+  const int64_t state_bytes =
+      partial_bytes(combine == Combine::FloatSum && problem.dtype == DType::Float64);
+
+  // A group of n > chunk_rows rows has fewer than 2n / chunk_rows chunks.
+  const int64_t budget = std::max(kPartialBytes, updates * int64_t{sizeof(int32_t)});
+  const int64_t affordable_rows = ceil_div(2 * updates * problem.width * state_bytes, budget);
+  int lanes = std::min(kWarp, kMaxTileColumns / plan.vector);
+  while (lanes / 2 >= vectors) lanes /= 2;
+  while (lanes > 8 && affordable_rows * lanes > kMaxChunkRowsPerThread * kGatherThreads) lanes /= 2;
+  const int64_t row_lanes = kGatherThreads / lanes;
+  plan.tile_lanes = lanes;
+  plan.tiles = ceil_div(vectors, lanes);
+  plan.chunk_rows = combine == Combine::Product
+                        ? updates
+                        : std::max(kMinChunkRowsPerThread * row_lanes, affordable_rows);
+
+  // Groups of about the average length stay short unless they can keep a whole block busy.
+  const int64_t resident = int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
+  const int64_t typical_rows = std::min(2 * row_lanes, 2 * updates / groups);
+  plan.short_rows = std::clamp(std::max(updates * vectors / resident, typical_rows), kMinShortRows,
+                               kMaxShortRows);
+
+  const int64_t partials = updates > plan.chunk_rows ? 2 * updates / plan.chunk_rows : 0;
+  const int64_t tasks = updates / (plan.short_rows + 1) + partials;
+  plan.long_blocks = static_cast<int>(std::min(tasks * plan.tiles, resident / 2 / kGatherThreads));
+  plan.redoes = combine == Combine::FloatSum && partials > 0 && updates >= kRedoMinUpdates &&
+                updates * problem.width > resident * kMinChunkRowsPerThread;
+
+  scratch.add(ScratchLayout::kAlignment);
+  plan.arrivals_at = scratch.add(partials * plan.tiles * int64_t{sizeof(int32_t)});
+  plan.cleared_bytes = scratch.bytes();
+  plan.tasks_at = scratch.add(tasks * kLongTaskBytes);
+  plan.partials_at = scratch.add(partials * plan.tiles * lanes * plan.vector * state_bytes);
+  return plan;
+}
+
+int gather_launches(const ScatterProblem& problem, const GatherPlan& plan) {
+  return 1 + (plan.redoes ? 1 : 0) + (plan.sparse && !problem.in_place ? 1 : 0);
+}
+
+SortLayout plan_sort(const ScatterIndex& index, ScratchLayout& scratch) {
+  SortLayout sort{};
+  sort.wide = needs_wide_groups(index);
+  sort.array_bytes = round_up(index.updates() * (sort.wide ? 8 : 4), ScratchLayout::kAlignment);
+  sort.arrays_at = scratch.add(4 * sort.array_bytes);
+  // CUB needs its histograms and 1 KB for each tile, which has over 1,024 items. Asking it would
+  // take a device; it refuses a buffer that is too small.
+  sort.work_bytes = index.updates() + (64 << 10);
+  sort.work_at = scratch.add(sort.work_bytes);
+  return sort;
+}
+
+}  // namespace
+
+std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLimits limits) {
+  const int64_t updates = problem.index.updates();
+  const bool sparse = is_sparse(problem);
+  const int64_t groups = sparse ? updates + updates / 2 + 1 : problem.index.keys();
+  if (combine_of(problem) == Combine::Product || std::max(updates, groups) >= INT32_MAX / 2) {
+    return std::nullopt;
+  }
+  ScratchLayout scratch;
+  CountedPlan plan{};
+  plan.gather = plan_gather(problem, limits, sparse, groups, scratch);
+  plan.blocks = static_cast<int>(std::min<int64_t>(
+      ceil_div(std::max(updates, groups), kCountThreads), limits.multiprocessors));
+  plan.keys_at = scratch.add(sparse ? groups * int64_t{sizeof(int64_t)} : 0);
+  plan.begin_at = scratch.add(groups * int64_t{sizeof(int32_t)});
+  plan.end_at = scratch.add(groups * int64_t{sizeof(int32_t)});
+  plan.ranks_at = scratch.add(updates * 2 * int64_t{sizeof(int32_t)});
+  plan.order_at = scratch.add(updates * int64_t{sizeof(int32_t)});
+  return ScatterPlan{{"counted", 1 + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
+}
+
+ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits) {
+  const ScatterIndex& index = problem.index;
+  const bool sparse = is_sparse(problem);
+  const int64_t groups = sparse ? index.updates() : index.keys();
+  ScratchLayout scratch;
+  SortedPlan plan{};
+  plan.gather = plan_gather(problem, limits, sparse, groups, scratch);
+  plan.sort = plan_sort(index, scratch);
+  const int word_bytes = plan.sort.wide ? 8 : 4;
+  plan.carries_values = problem.width == 1 && size_of(problem.dtype) <= word_bytes &&
+                        combine_of(problem) != Combine::Pick;
+  plan.bounds_at = scratch.add((groups + 1) * word_bytes);
+  // Clearing, keys, bounds and long groups; the sort's histogram, scan and a pass for each byte.
+  const int launches = 6 + static_cast<int>(ceil_div(bit_width(index.keys() - 1), 8));
+  return {{"sorted", launches + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
+}
+
+ScatterPlan plan_grouped(const ScatterProblem& problem, DeviceLimits limits) {
+  ScratchLayout scratch;
+  const GatherPlan plan = plan_gather(problem, limits, false, problem.index.keys(), scratch);
+  return {{"grouped", 2 + gather_launches(problem, plan), scratch.bytes()}, plan};
+}
+
+SortLayout plan_grouping(const ScatterIndex& index) {
+  ScratchLayout scratch;
+  return plan_sort(index, scratch);
+}
+
+int64_t grouping_scratch_bytes(const ScatterIndex& index) {
+  const SortLayout sort = plan_grouping(index);
+  return sort.work_at + sort.work_bytes;
+}
+
+}  // namespace torchops

@@ -1,0 +1,35 @@
+// The planner of each CUDA scatter strategy. One returns nothing if it cannot run the problem.
+#pragma once
+
+#include <optional>
+
+#include "core/scatter_plan.h"
+
+namespace torchops {
+
+// Hands out aligned pieces of one scratch allocation.
+class ScratchLayout {
+ public:
+  static constexpr int64_t kAlignment = 256;
+
+  // Returns the offset of the piece.
+  int64_t add(int64_t bytes) {
+    const int64_t offset = bytes_;
+    bytes_ += round_up(bytes, kAlignment);
+    return offset;
+  }
+
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  int64_t bytes_ = 0;
+};
+
+std::optional<ScatterPlan> plan_table(const ScatterProblem& problem, DeviceLimits limits);
+std::optional<ScatterPlan> plan_owned(const ScatterProblem& problem, DeviceLimits limits);
+std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceLimits limits);
+std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLimits limits);
+ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits);
+ScatterPlan plan_grouped(const ScatterProblem& problem, DeviceLimits limits);
+
+}  // namespace torchops

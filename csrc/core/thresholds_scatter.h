@@ -1,0 +1,52 @@
+// These change speed, never result bits.
+#pragma once
+
+#include <cstdint>
+
+namespace torchops::thresholds {
+
+// Up to here, every block reading the whole index costs less than a second launch.
+inline constexpr int64_t kOwnedMaxScannedUpdates = 32768;
+// Beyond this, a skewed index leaves too much of a call to the few blocks that own its slots.
+inline constexpr int64_t kOwnedMaxElements = 1 << 20;
+// A table costs the same for an empty cell as for a full one; more rounds of them lose to a gather.
+inline constexpr int64_t kOwnedMaxWaves = 2;
+// Tiles this narrow still fill a 32-byte sector with float32, and spread a hot row over blocks.
+inline constexpr int64_t kOwnedTileColumns = 8;
+// A row of a per-element index is read once for each tile that it spans.
+inline constexpr int64_t kOwnedMaxTilesPerRow = 3;
+
+// Each block clears and merges its own table; fewer elements than this do not repay that.
+inline constexpr int64_t kTableMinBlockElements = 8192;
+inline constexpr int64_t kTableMinBlockElementsPerCell = 4;
+
+// Partitioning copies every element with its cell number. Wider rows are cheaper to gather.
+inline constexpr int64_t kPartitionMaxRowBytes = 32;
+// With fewer elements, one block can take them all sooner than the means to split it are cleared.
+inline constexpr int64_t kPartitionMinSplitElements = 1 << 18;
+inline constexpr int64_t kPartitionMinPartElements = 16384;
+
+// Tables visit every output, so they suit only targets with an update for every few cells.
+inline constexpr int64_t kTableMaxKeysPerUpdate = 16;
+
+// Up to here one counting launch beats the radix sort's many; beyond, its random writes and hot
+// counters cost more.
+inline constexpr int64_t kCountedMaxUpdates = 1 << 19;
+
+// With more keys than this for each update, only the keys that occur become groups. Out of place
+// that takes a copy first, so it starts later.
+inline constexpr int64_t kSparseKeysPerUpdateInPlace = 2;
+inline constexpr int64_t kSparseKeysPerUpdate = 8;
+
+// One thread walks a short group, so the limit grows with the time that the whole call takes.
+inline constexpr int64_t kMinShortRows = 32;
+inline constexpr int64_t kMaxShortRows = 512;
+// A block's share of a long group, for each of its threads: enough to repay merging.
+inline constexpr int64_t kMinChunkRowsPerThread = 64;
+inline constexpr int64_t kMaxChunkRowsPerThread = 256;
+// Partial sums may take this much scratch, or as much as the order of the updates.
+inline constexpr int64_t kPartialBytes = 512 << 10;
+// With fewer updates, a block redoes any unproved sum alone, which saves a launch.
+inline constexpr int64_t kRedoMinUpdates = 1 << 15;
+
+}  // namespace torchops::thresholds

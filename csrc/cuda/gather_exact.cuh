@@ -1,0 +1,126 @@
+// Redoes the sums that a gather's intervals did not prove. A thread redoes its own short group,
+// and a warp a column of a long one. A group of many chunks is left to a further launch, in which
+// every chunk adds to exact totals that lie where the group's partials were.
+#pragma once
+
+#include "cuda/gather_rows.cuh"
+
+namespace torchops::cuda {
+
+template <typename T>
+__device__ __noinline__ void add_exactly(ExactSum<T>& sum, const ScatterJob& job,
+                                         const Gather& gather, int64_t first, int step, int64_t end,
+                                         int64_t column) {
+  for_each_row<T, 1>(job, gather.list.order, first, step, end, column,
+                     [&](const Pack<T, 1>& term, int64_t) { sum.add(term.values[0]); });
+}
+
+template <typename T>
+__device__ __noinline__ void write_exact(ExactSum<T>& sum, const ScatterJob& job,
+                                         const Group& group, int64_t column) {
+  *job.out.at<T>(group.key, column) =
+      slot_result(sum, job.old_value<T>(group.key, column), group.end - group.begin, job.rule);
+}
+
+// Bit i of `unproved` stands for column + i.
+template <typename T>
+__device__ __noinline__ void redo_in_thread(const ScatterJob& job, const Gather& gather,
+                                            int64_t number, int64_t column, unsigned unproved) {
+  const Group group = gather.list[number];
+  for (; unproved != 0; unproved &= unproved - 1) {
+    const int64_t redone = column + __ffs(unproved) - 1;
+    ExactSum<T> sum{};
+    add_exactly(sum, job, gather, group.begin, 1, group.end, redone);
+    write_exact(sum, job, group, redone);
+  }
+}
+
+// Leaves the sum of the rows [begin, end) in every lane.
+template <typename T>
+__device__ __noinline__ void add_exactly_in_warp(ExactSum<T>& sum, const ScatterJob& job,
+                                                 const Gather& gather, int64_t begin, int64_t end,
+                                                 int64_t column) {
+  add_exactly(sum, job, gather, begin + threadIdx.x % kWarp, kWarp, end, column);
+  sum.carry();
+#pragma unroll 1
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+#pragma unroll 4
+    for (int64_t& limb : sum.limbs) limb += __shfl_xor_sync(kAllLanes, limb, distance);
+    sum.specials |= __shfl_xor_sync(kAllLanes, sum.specials, distance);
+  }
+}
+
+template <typename T>
+struct PendingSum {
+  ExactSum<T> sum;
+  bool unproved;
+};
+
+template <typename T>
+__device__ __forceinline__ PendingSum<T>* pending_sums(const Gather& gather, const LongTile& tile) {
+  auto* partials = static_cast<BoundedSum<T>*>(gather.partials);
+  return reinterpret_cast<PendingSum<T>*>(partials +
+                                          tile.first_partial * gather.tile_lanes * gather.vector);
+}
+
+// For the whole block; thread c says whether the tile's column c is unproved.
+template <typename T>
+__device__ __noinline__ void redo_tile(const ScatterJob& job, const Gather& gather,
+                                       const LongTile& tile, bool unproved) {
+  if (gather.redoes && tile.chunks * sizeof(BoundedSum<T>) >= sizeof(PendingSum<T>)) {
+    if (threadIdx.x < tile.columns) pending_sums<T>(gather, tile)[threadIdx.x] = {{}, unproved};
+    if (threadIdx.x == 0) {
+      gather.arrivals[tile.first_partial] = -tile.chunks;
+      atomicOr(&gather.header->redo, 1);
+    }
+    return;
+  }
+  __shared__ bool is_unproved[geometry::kMaxTileColumns];
+  if (threadIdx.x < tile.columns) is_unproved[threadIdx.x] = unproved;
+  __syncthreads();
+  for (int c = threadIdx.x / kWarp; c < tile.columns; c += geometry::kGatherThreads / kWarp) {
+    if (!is_unproved[c]) continue;
+    ExactSum<T> sum{};
+    add_exactly_in_warp(sum, job, gather, tile.group.begin, tile.group.end, tile.first_column + c);
+    if (threadIdx.x % kWarp == 0) write_exact(sum, job, tile.group, tile.first_column + c);
+  }
+}
+
+// The arrivals of a tile that was left to this kernel count up from -chunks to 0.
+template <typename T>
+__global__ __launch_bounds__(geometry::kGatherThreads) void redo_chunks(
+    const __grid_constant__ ScatterJob job, const __grid_constant__ Gather gather) {
+  if (gather.header->redo == 0) return;
+  __shared__ LongTile tile;
+  const int64_t tiles = static_cast<int64_t>(gather.header->tasks) * gather.tiles;
+  for (int64_t number = blockIdx.x; number < tiles; number += gridDim.x) {
+    __syncthreads();
+    if (threadIdx.x == 0) describe_long_tile(job, gather, number, tile);
+    __syncthreads();
+    if (tile.chunks == 1 || gather.arrivals[tile.first_partial] >= 0) continue;
+
+    PendingSum<T>* pending = pending_sums<T>(gather, tile);
+    for (int c = threadIdx.x / kWarp; c < tile.columns; c += geometry::kGatherThreads / kWarp) {
+      if (!pending[c].unproved) continue;
+      ExactSum<T> sum{};
+      add_exactly_in_warp(sum, job, gather, tile.begin, tile.end, tile.first_column + c);
+      for (int limb = threadIdx.x % kWarp; limb < ExactSum<T>::kLimbs; limb += kWarp) {
+        atomicAdd(reinterpret_cast<unsigned long long*>(pending[c].sum.limbs + limb),
+                  sum.limbs[limb]);
+      }
+      if (threadIdx.x % kWarp == 0) atomicOr(&pending[c].sum.specials, sum.specials);
+    }
+    if (!is_last_to_arrive(gather.arrivals + tile.first_partial, 0)) continue;
+    if (threadIdx.x < tile.columns && pending[threadIdx.x].unproved) {
+      // Past the cache, which may hold these lines from before other blocks added to them.
+      ExactSum<T>& total = pending[threadIdx.x].sum;
+      ExactSum<T> sum{};
+      for (int limb = 0; limb < ExactSum<T>::kLimbs; ++limb)
+        sum.limbs[limb] = __ldcg(total.limbs + limb);
+      sum.specials = __ldcg(&total.specials);
+      write_exact(sum, job, tile.group, tile.first_column + threadIdx.x);
+    }
+  }
+}
+
+}  // namespace torchops::cuda

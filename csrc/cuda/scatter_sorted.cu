@@ -1,0 +1,188 @@
+// Groups the updates with CUB's stable radix sort, then gathers. It runs every problem, keeps the
+// order that products need, and takes the same time on any index. Scalar updates travel through
+// the sort themselves, so that the gather reads them in sequence.
+//
+// Chosen when nothing else fits, or for more than kCountedMaxUpdates wide rows.
+#include <cub/device/device_radix_sort.cuh>
+
+#include "cuda/gather.cuh"
+#include "cuda/scatter.h"
+
+namespace torchops::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kBatch = 4;
+
+// The payload is the update's number, or with `values` its element, in the low bytes.
+struct Payload {
+  Rows values{};
+  int element_bytes = 0;
+
+  __device__ __forceinline__ uint64_t operator()(int64_t update) const {
+    switch (element_bytes) {
+      case 1:
+        return *values.at<uint8_t>(update, 0);
+      case 2:
+        return *values.at<uint16_t>(update, 0);
+      case 4:
+        return *values.at<uint32_t>(update, 0);
+      case 8:
+        return *values.at<uint64_t>(update, 0);
+      default:
+        return update;
+    }
+  }
+};
+
+// A batch with a bad index gets the key 0, which keeps every later step in range.
+template <typename Word>
+__global__ void make_pairs(const __grid_constant__ KeyReader reader, Payload payload, Word* keys,
+                           Word* payloads, int32_t* flag) {
+  const Batch batch(int64_t{blockIdx.x} * kThreads * kBatch + threadIdx.x, kThreads,
+                    reader.index().updates());
+  if (!batch.has(0)) return;
+  Word my_payloads[kBatch];
+  Word my_keys[kBatch];
+#pragma unroll
+  for (int i = 0; i < kBatch; ++i) my_payloads[i] = payload(batch.first + batch.distance(i));
+  const bool good = reader.read(batch, my_keys);
+  if (!good && flag != nullptr) atomicOr(flag, 1);
+#pragma unroll
+  for (int i = 0; i < kBatch; ++i) {
+    if (!batch.has(i)) continue;
+    keys[batch.first + i * kThreads] = good ? my_keys[i] : 0;
+    payloads[batch.first + i * kThreads] = my_payloads[i];
+  }
+}
+
+// The first place in [begin, end) whose key is not below `key`.
+template <typename Word>
+__device__ __forceinline__ Word lower_bound(const Word* keys, Word begin, Word end, Word key) {
+  while (begin < end) {
+    const Word middle = (begin + end) / 2;
+    if (__ldg(keys + middle) < key) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return begin;
+}
+
+template <typename Word>
+__global__ void find_offsets(const Word* keys, Word updates, int64_t count, Word* offsets) {
+  const int64_t key = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (key < count) offsets[key] = lower_bound<Word>(keys, 0, updates, key);
+}
+
+// Every place is a group: a run of equal keys belongs to its first place, and the rest are empty.
+template <typename Word>
+__global__ void find_run_ends(const Word* keys, Word updates, Word* ends) {
+  const int64_t place = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (place >= updates) return;
+  const Word key = keys[place];
+  if (place > 0 && keys[place - 1] == key) {
+    ends[place] = place;
+    return;
+  }
+  int64_t reach = 1;
+  while (place + reach < updates && keys[place + reach] == key) reach *= 2;
+  ends[place] = lower_bound<Word>(keys, place + reach / 2 + 1,
+                                  lesser<int64_t>(place + reach, updates), key + 1);
+}
+
+Grid grid_of(int64_t threads) { return {dim3(ceil_div(threads, kThreads)), kThreads}; }
+
+template <typename Word>
+struct SortedPairs {
+  Word* keys;
+  Word* payloads;
+};
+
+template <typename Word>
+SortedPairs<Word> sort_updates(const ScatterIndex& index, Payload payload, const SortLayout& layout,
+                               Scratch scratch, int32_t* flag, const Context& context) {
+  const auto array = [&](int i) {
+    return scratch.at<Word>(layout.arrays_at + i * layout.array_bytes);
+  };
+  cub::DoubleBuffer<Word> keys(array(0), array(1));
+  cub::DoubleBuffer<Word> payloads(array(2), array(3));
+  launch<make_pairs<Word>>(context,
+                           grid_of(ceil_div(index.updates(), kThreads * kBatch) * kThreads),
+                           KeyReader(index), payload, keys.Current(), payloads.Current(), flag);
+  size_t work_bytes = layout.work_bytes;
+  check(cub::DeviceRadixSort::SortPairs(scratch.at<void>(layout.work_at), work_bytes, keys,
+                                        payloads, static_cast<Word>(index.updates()), 0,
+                                        bit_width(index.keys() - 1), context.stream));
+  return {keys.Current(), payloads.Current()};
+}
+
+template <typename Word>
+void sort_and_gather(ScatterJob job, const SortedPlan& plan, Scratch scratch,
+                     const Context& context) {
+  constexpr bool kWide = sizeof(Word) == 8;
+  Gather gather(job, plan.gather, scratch);
+  scratch.clear(gather.cleared_bytes, context);
+  const Payload payload = plan.carries_values ? Payload{job.src, job.element_bytes} : Payload{};
+  const SortedPairs<Word> sorted =
+      sort_updates<Word>(job.index, payload, plan.sort, scratch, &gather.header->fault, context);
+
+  IntArray order{sorted.payloads, kWide};
+  if (plan.carries_values) {
+    order = {};
+    job.src = {sorted.payloads, static_cast<int>(sizeof(Word)) / job.element_bytes, 1};
+  }
+  Word* bounds = scratch.at<Word>(plan.bounds_at);
+  const auto updates = static_cast<Word>(job.index.updates());
+  if (gather.sparse) {
+    launch<find_run_ends<Word>>(context, grid_of(updates), sorted.keys, updates, bounds);
+    gather.list = {{sorted.keys, kWide}, {}, {bounds, kWide}, order};
+  } else {
+    launch<find_offsets<Word>>(context, grid_of(gather.groups + 1), sorted.keys, updates,
+                               gather.groups + 1, bounds);
+    gather.list = GroupList::of_offsets({bounds, kWide}, order);
+  }
+  enlist_long_groups(job, gather, context);
+  gather_groups(job, gather, context);
+}
+
+template <typename Word>
+void sort_into(const ScatterIndex& index, Word* offsets, Word* order, Scratch scratch,
+               const Context& context) {
+  const SortedPairs<Word> sorted =
+      sort_updates<Word>(index, {}, plan_grouping(index), scratch, nullptr, context);
+  launch<find_offsets<Word>>(context, grid_of(index.keys() + 1), sorted.keys,
+                             static_cast<Word>(index.updates()), index.keys() + 1, offsets);
+  check(cudaMemcpyAsync(order, sorted.payloads, index.updates() * sizeof(Word),
+                        cudaMemcpyDeviceToDevice, context.stream));
+}
+
+}  // namespace
+
+void run(const ScatterJob& job, const SortedPlan& plan, Scratch scratch, const Context& context) {
+  if (plan.sort.wide) {
+    sort_and_gather<uint64_t>(job, plan, scratch, context);
+  } else {
+    sort_and_gather<uint32_t>(job, plan, scratch, context);
+  }
+}
+
+void group_updates(const char* op, const ScatterIndex& index, void* offsets, void* order,
+                   int32_t* flag, void* scratch, const Context& context) {
+  const bool wide = needs_wide_groups(index);
+  check_index(op, index, 0, flag, context);
+  if (index.updates() == 0 || index.keys() == 0) {
+    const int word_bytes = wide ? 8 : 4;
+    check(cudaMemsetAsync(offsets, 0, (index.keys() + 1) * word_bytes, context.stream));
+    check(cudaMemsetAsync(order, 0, index.updates() * word_bytes, context.stream));
+  } else if (wide) {
+    sort_into(index, static_cast<uint64_t*>(offsets), static_cast<uint64_t*>(order),
+              Scratch(scratch), context);
+  } else {
+    sort_into(index, static_cast<uint32_t*>(offsets), static_cast<uint32_t*>(order),
+              Scratch(scratch), context);
+  }
+}
+
+}  // namespace torchops::cuda
