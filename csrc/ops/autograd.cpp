@@ -107,27 +107,22 @@ class FormulaNode : public torch::autograd::TraceableFunction {
   std::vector<c10::SymInt> numbers_;
 };
 
-// Newer versions of PyTorch count a node's references in the node, and have no deleteNode.
-template <typename Derived>
-auto make_node(const char* name, BackwardFormula formula) {
-  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Derived>) {
-    return c10::make_intrusive<Derived>(name, formula);
-  } else {
-    return std::shared_ptr<Derived>(new Derived(name, formula),
-                                    [](auto* node) { deleteNode(node); });
-  }
-}
-
 }  // namespace
 
 void History::start(const char* name, BackwardFormula formula, torch::autograd::edge_list inputs) {
-  node_ = make_node<FormulaNode>(name, formula);
+  node_ = make_autograd_node<FormulaNode>(name, formula);
   node_->set_next_edges(std::move(inputs));
 }
 
-void History::attach(const at::Tensor& result) { torch::autograd::set_history(result, node_); }
+void History::attach(const at::Tensor& result) {
+  torch::autograd::set_history(result, node_);
+  attached_ = node_;
+}
 
-void History::rebase(const at::Tensor& self) { torch::autograd::rebase_history(self, node_); }
+void History::rebase(const at::Tensor& self) {
+  torch::autograd::rebase_history(self, node_);
+  attached_ = self.is_view() ? self._base().grad_fn() : node_;
+}
 
 void History::save(const at::Tensor& tensor) {
   static_cast<FormulaNode&>(*node_).save(tensor, /*is_result=*/false);

@@ -10,6 +10,7 @@
 //   if (has_tangent(input)) set_tangent(result, tangent(input) * factor);
 #pragma once
 
+#include <exception>
 #include <vector>
 
 #include "ops/torch.h"
@@ -51,6 +52,14 @@ class History {
     }
   }
 
+  History(const History&) = delete;
+  History& operator=(const History&) = delete;
+
+  // Only now is everything saved, so the user's hooks, which may throw, run here.
+  ~History() noexcept(false) {
+    if (attached_ && std::uncaught_exceptions() == 0) announce_autograd_node(attached_);
+  }
+
   explicit operator bool() const { return node_ != nullptr; }
 
   void attach(const at::Tensor& result);
@@ -66,7 +75,8 @@ class History {
  private:
   void start(const char* name, BackwardFormula formula, torch::autograd::edge_list inputs);
 
-  decltype(torch::autograd::Edge::function) node_;
+  NodePointer node_;
+  NodePointer attached_;  // node_, or the node that wraps it for a view's base
 };
 
 // Keep the result in a static. `Signature` is that of the operator's kernels.

@@ -1,0 +1,43 @@
+// Runs folded scatter problems on either device.
+#include "cpu/runtime.h"
+#include "cpu/scatter.h"
+#include "cuda/scatter.h"
+#include "ops/cuda_call.h"
+#include "ops/index_error.h"
+#include "ops/routing.h"
+#include "ops/scatter.h"
+
+namespace torchops::ops {
+
+constexpr bool kScatterLanded = false;
+
+void run_scatter(const ScatterProblem& problem, at::Device device) {
+  if (device.is_cpu()) {
+    const auto plan = cpu::plan_scatter(problem, cpu::thread_count(), forced_strategy());
+    if (explain_only(plan.summary)) return;
+    if (const auto fault = cpu::scatter(problem, plan)) raise_index_error(*fault);
+    return;
+  }
+  CudaCall call(device);
+  if constexpr (kWithCuda && kScatterLanded) {
+    const ScatterPlan plan = plan_scatter(problem, call.context().limits, forced_strategy());
+    if (explain_only(plan.summary)) return;
+    cuda::scatter(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
+    call.finish();
+  }
+}
+
+void run_take(const TakeProblem& problem, at::Device device) {
+  if (explain_only({"take", device.is_cpu() ? 0 : 1, 0})) return;
+  if (device.is_cpu()) {
+    if (const auto fault = cpu::take(problem)) raise_index_error(*fault);
+    return;
+  }
+  const CudaCall call(device);
+  if constexpr (kWithCuda && kScatterLanded) {
+    cuda::take(problem, call.context());
+    call.finish();
+  }
+}
+
+}  // namespace torchops::ops
