@@ -1,9 +1,13 @@
 """The slow reference: Python's integers and fractions, compared by bytes."""
 
+import contextlib
 import math
 from fractions import Fraction
 
+import pytest
 import torch
+
+import torchops
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 COMPLEX = [torch.complex64, torch.complex128]
@@ -63,8 +67,8 @@ def tree_product(terms):
     return terms[0]
 
 
-def bits_of(tensor):
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+def bits_of(tensor, device="cpu"):
+    tensor = tensor.detach().to(device).resolve_conj().resolve_neg()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)
     return tensor.view(BITS[tensor.element_size()])
@@ -79,7 +83,10 @@ def tensor_of(values, dtype):
 
 def assert_same_bytes(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    actual_bits, expected_bits = bits_of(actual), bits_of(expected)
+    actual_bits, expected_bits = (
+        bits_of(actual, expected.device),
+        bits_of(expected, expected.device),
+    )
     if torch.equal(actual_bits, expected_bits):
         return
     wrong = (actual_bits != expected_bits).nonzero()
@@ -90,6 +97,14 @@ def assert_same_bytes(actual, expected):
         f"{actual[element].item()!r} ({actual_bits[first].item():#x}), "
         f"expected {expected[element].item()!r} ({expected_bits[first].item():#x})"
     )
+
+
+@contextlib.contextmanager
+def raises_index_error(match):
+    """The block meets a bad index, which the CPU raises at once and a GPU records."""
+    with pytest.raises(IndexError, match=match):
+        yield
+        torchops.raise_pending_errors()
 
 
 def make_data(shape, dtype, kind="normal"):

@@ -1,0 +1,159 @@
+"""What a scatter must return, element by element in Python, and the inputs that tests share."""
+
+import functools
+import itertools
+import math
+import operator
+from collections import defaultdict
+
+import pytest
+import torch
+from exact import BITS, bits_of, exact_sum, round_once, tensor_of, total, tree_product
+
+REDUCES = ["sum", "mean", "prod", "amax", "amin", "set"]
+TABLE_REDUCES = ["sum", "mean", "amax", "amin"]
+# The reductions that each strategy must be able to run. "auto" is the planner's own choice.
+STRATEGIES = {
+    "cpu": {
+        "auto": REDUCES,
+        "tables": [*TABLE_REDUCES, "set"],
+        "slices": [*TABLE_REDUCES, "set"],
+        "partitioned": [*TABLE_REDUCES, "set"],
+        "grouped": REDUCES,
+        "sorted": REDUCES,
+        "exact": REDUCES,
+    },
+    "cuda": {
+        "auto": REDUCES,
+        "table": TABLE_REDUCES,
+        "owned": TABLE_REDUCES,
+        "partition": TABLE_REDUCES,
+        "counted": [*TABLE_REDUCES, "set"],
+        "sorted": REDUCES,
+    },
+}
+
+
+def has_reduce(dtype, reduce):
+    return not (dtype.is_complex and reduce in ("amax", "amin"))
+
+
+def name_of(dtype):
+    return str(dtype).removeprefix("torch.")
+
+
+def routes(dtypes=(torch.float32,), reduces=("sum",), devices=("cpu", "cuda")):
+    """Parametrizes a test by device, strategy, dtype and reduce; the strategy changes fastest."""
+    return pytest.mark.parametrize(
+        ("device", "strategy", "dtype", "reduce"),
+        [
+            pytest.param(
+                *(device, strategy, dtype, reduce),
+                id=f"{device}-{strategy}-{name_of(dtype)}-{reduce}",
+                marks=[pytest.mark.cuda] if device == "cuda" else [],
+            )
+            for device, dtype, reduce in itertools.product(devices, dtypes, reduces)
+            for strategy, served in STRATEGIES[device].items()
+            if reduce in served and has_reduce(dtype, reduce)
+        ],
+    )
+
+
+def make_index(shape, slots, pattern="uniform"):
+    if pattern == "equal":
+        return torch.full(shape, slots // 2)
+    if pattern == "skewed":  # the k-th most common slot has weight 1/k
+        ranks = ((slots + 1.0) ** torch.rand(shape, dtype=torch.float64)).long() - 1
+        return (ranks * 7919 + 1) % slots
+    index = torch.randint(slots, shape)
+    return index.flatten().sort().values.view(shape) if pattern == "sorted" else index
+
+
+def wrapped(value, dtype):
+    lowest = torch.iinfo(dtype).min
+    return (value - lowest) % (1 << 8 * dtype.itemsize) + lowest
+
+
+def reduce_numbers(terms, reduce, dtype):
+    if dtype == torch.bool:
+        return all(terms) if reduce in ("prod", "amin") else any(terms)
+    if reduce in ("amax", "amin"):
+        if any(term != term for term in terms):
+            return math.nan
+        extreme = max if reduce == "amax" else min
+        return extreme(terms, key=lambda term: (term, math.copysign(1, term)))
+    count = len(terms) if reduce == "mean" else 1
+    if not dtype.is_floating_point:
+        combine = operator.mul if reduce == "prod" else operator.add
+        return functools.reduce(lambda a, b: wrapped(combine(a, b), dtype), terms) // count
+    if reduce == "prod":
+        return round_float(tree_product(terms), dtype)
+    return exact_sum(terms, dtype, count)
+
+
+def round_float(value, dtype):
+    return round_once(total([value]), dtype) if math.isfinite(value) and value != 0 else value
+
+
+def updates_by_element(shape, dim, index):
+    """Maps each flat position of the target to the flat positions of its updates, in order."""
+    strides = [math.prod(shape[d + 1 :]) for d in range(len(shape))]
+    targets = index.long() * strides[dim]
+    for d, size in enumerate(index.shape):
+        if d != dim:
+            targets = (
+                targets + torch.arange(size).view(-1, *[1] * (len(shape) - d - 1)) * strides[d]
+            )
+    updates = defaultdict(list)
+    for position, target in enumerate(targets.flatten().tolist()):
+        updates[target].append(position)
+    return updates
+
+
+def reference_scatter(target, dim, index, src, reduce="sum", include_self=True):
+    """The promised result of det_scatter, on the CPU."""
+    shape, dtype = target.shape, target.dtype
+    target, index, src = (
+        torch.atleast_1d(tensor.detach().cpu().resolve_conj().resolve_neg())
+        for tensor in (target, index, src)
+    )
+    result = target.clone(memory_format=torch.contiguous_format)
+    if index.numel() == 0:
+        return result.view(shape)
+    dim %= target.dim()
+    src = src[tuple(slice(size) for size in index.shape)].contiguous()
+    if dtype.is_complex and reduce != "prod":
+        real_target, real_src = torch.view_as_real(result), torch.view_as_real(src)
+        pairs = index[..., None].expand(real_src.shape)
+        parts = reference_scatter(real_target, dim, pairs, real_src, reduce, include_self)
+        return torch.view_as_complex(parts).view(shape)
+
+    updates = updates_by_element(target.shape, dim, index)
+    if reduce == "set":
+        winners = [positions[-1] for positions in updates.values()]
+        bits_of(result.view(-1))[list(updates)] = bits_of(src.view(-1))[winners]
+        return result.view(shape)
+
+    old, terms = result.flatten().tolist(), src.flatten().tolist()
+    changed = {}
+    for element, positions in updates.items():
+        own = [terms[position] for position in positions]
+        if reduce == "sum" and include_self and dtype.is_floating_point and total(own) == 0:
+            continue
+        if include_self:
+            own.insert(0, old[element])
+        if dtype.is_complex:
+            product = tree_product(own)
+            changed[element] = [
+                round_float(x, dtype.to_real()) for x in (product.real, product.imag)
+            ]
+        else:
+            changed[element] = reduce_numbers(own, reduce, dtype)
+    if changed:
+        values = list(changed.values())
+        if dtype.is_floating_point or dtype.is_complex:
+            new_bits = bits_of(tensor_of(values, dtype.to_real()))
+        else:
+            new_bits = torch.tensor(values, dtype=dtype).view(BITS[dtype.itemsize])
+        bits_of(result.view(-1))[list(changed)] = new_bits
+    return result.view(shape)
