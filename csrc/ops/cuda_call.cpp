@@ -39,6 +39,19 @@ void raise_recorded_fault(FaultRecord& record) {
   raise_index_error(fault);
 }
 
+// Lets a large GPU run the plans of a small one, in tests.
+DeviceLimits with_shared_memory_cap(DeviceLimits limits) {
+  if (const auto cap = c10::utils::get_env("TORCHOPS_MAX_SHARED_BYTES")) {
+    constexpr int kSmallestDevice = 64 << 10;
+    const int64_t bytes = std::strtoll(cap->c_str(), nullptr, 10);
+    TORCH_CHECK_VALUE(bytes >= kSmallestDevice, "TORCHOPS_MAX_SHARED_BYTES must be at least ",
+                      kSmallestDevice, ", but is '", *cap, "'");
+    limits.shared_bytes_per_block =
+        static_cast<int>(std::min<int64_t>(limits.shared_bytes_per_block, bytes));
+  }
+  return limits;
+}
+
 bool checks_are_synchronous() {
   static const bool enabled = c10::utils::get_env("TORCHOPS_SYNC_CHECKS") == "1";
   return enabled;
@@ -50,7 +63,7 @@ CudaCall::CudaCall(at::Device device) : guard_(device) {
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device.index());
   DeviceState& state = device_states.at(stream.device_index());
   std::call_once(state.initialized, [&] {
-    state.limits = cuda::query_limits(stream.device_index());
+    state.limits = with_shared_memory_cap(cuda::query_limits(stream.device_index()));
     state.fault = cuda::allocate_fault_record();
   });
   context_ = {stream.stream(), stream.device_index(), state.limits, state.fault};

@@ -1,0 +1,107 @@
+"""The CUDA scatter planner, for devices that need not be here."""
+
+import os
+import subprocess
+import sys
+from collections import namedtuple
+
+import pytest
+import torch
+from exact import FLOATS, INTEGERS
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from torchops._routing import force_strategy
+
+# Multiprocessors, threads for each, and shared bytes for a block.
+H100 = (132, 2048, 232_448)
+T4 = (40, 1024, 65_536)
+Plan = namedtuple("Plan", "strategy scratch shared")
+
+
+def plan(
+    length, slots, width=1, *, outer=1, dtype=torch.float32, mean=False, in_place=False, on=H100
+):
+    shape = (outer, length, slots, width)
+    return Plan(*torch.ops.detops._preview_scatter_plan(shape, dtype, mean, in_place, on))
+
+
+@pytest.mark.parametrize(
+    ("length", "slots", "width", "on_h100", "on_t4"),
+    [
+        (10, 10, 1, "owned", "owned"),
+        (50_000_000, 100, 10, "table", "table"),
+        (10_000_000, 4000, 1, "table", "partition"),
+        (100_000_000, 1_000_000, 1, "partition", "partition"),
+        (100_000_000, 4_000_000, 1, "partition", "sorted"),
+        (100_000_000, 100_000_000, 1, "sorted", "sorted"),
+        (131_072, 16_384, 4096, "counted", "counted"),
+        (10_000_000, 1_000_000, 128, "sorted", "sorted"),
+    ],
+)
+def test_routes_follow_the_device(length, slots, width, on_h100, on_t4):
+    assert plan(length, slots, width).strategy == on_h100
+    assert plan(length, slots, width, on=T4).strategy == on_t4
+
+
+def test_rows_of_a_full_index_are_owned_only_where_they_fit():
+    assert plan(4096, 4096, outer=8192).strategy == "owned"
+    assert plan(4096, 40_960, outer=8192).strategy == "sorted"
+
+
+sizes = st.builds(
+    lambda bits, part: max(1, int(2**bits * part)), st.integers(0, 34), st.floats(0.5, 1)
+)
+
+
+@settings(max_examples=400)
+@given(
+    sizes,
+    sizes,
+    st.sampled_from([1, 3, 7, 32, 33, 100, 1000]),
+    st.sampled_from([1, 1, 5, 500]),
+    st.sampled_from([*FLOATS, *INTEGERS, torch.bool]),
+    st.booleans(),
+    st.sampled_from([H100, T4]),
+)
+def test_every_plan_fits_its_device(length, slots, width, outer, dtype, mean, device):
+    for strategy in ("", "table", "owned", "partition", "counted", "sorted"):
+        with force_strategy(strategy):
+            chosen = plan(length, slots, width, outer=outer, dtype=dtype, mean=mean, on=device)
+        assert chosen.shared <= device[2]
+        assert 0 <= chosen.scratch <= 100 * outer * (length + slots) * width + 2**21
+
+
+@pytest.mark.parametrize("width", [1, 128])
+def test_scratch_in_place_follows_the_updates(width):
+    small, huge = (plan(65_536, slots, width, in_place=True) for slots in (10**7, 10**10))
+    assert small == huge
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_the_plans_of_a_64_kb_device_run():
+    script = """
+import torch, torchops
+from exact import assert_same_bytes, make_data
+from torchops._routing import force_strategy
+
+ran = set()
+for dtype in (torch.float32, torch.float64):
+    for length, slots, width in [(20_000, 40, 3), (300_000, 4000, 1), (5000, 900, 64)]:
+        src, target = make_data((length, width), dtype, "wide"), make_data((slots, width), dtype)
+        rows = torch.randint(slots, (length, 1))
+        expected = torchops.scatter_add(target, 0, rows.expand_as(src), src)
+        arguments = target.cuda(), 0, rows.cuda().expand_as(src), src.cuda()
+        for strategy in ("table", "owned", "partition", "counted", "sorted"):
+            with force_strategy(strategy):
+                ran.add((slots, torchops.explain("scatter_add", *arguments).strategy))
+                assert_same_bytes(torchops.scatter_add(*arguments), expected)
+assert (40, "table") in ran and (4000, "partition") in ran and (4000, "table") not in ran, ran
+"""
+    paths = os.pathsep.join(sys.path)
+    environment = {**os.environ, "TORCHOPS_MAX_SHARED_BYTES": "65536", "PYTHONPATH": paths}
+    result = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
