@@ -1,6 +1,7 @@
 // Every block derives the random words itself, so that a graph replay needs no second launch.
 #include "cuda/launch.cuh"
 #include "cuda/permutation.h"
+#include "cuda/report_fault.cuh"
 
 namespace torchops::cuda {
 namespace {
@@ -14,18 +15,12 @@ struct PositionCheck {
   const char* op;
   FaultRecord* fault;
 
-  __device__ __noinline__ void report(int64_t value, int64_t i, int64_t size) const {
-    if (atomicCAS(&fault->state, FaultRecord::kEmpty, FaultRecord::kClaimed) != 0) return;
-    fault->fault = {op, FaultKind::Index, value, i, -size, size};
-    __threadfence_system();
-    atomicExch(&fault->state, FaultRecord::kReady);
-  }
-
   // False, after reporting it, if listed position i is out of range.
   __device__ bool load(const PermutationProblem& problem, int64_t i, uint64_t& position) const {
     position = problem.listed_position(i);
     if (position < static_cast<uint64_t>(problem.size)) return true;
-    report(problem.positions[i], i, problem.size);
+    report_fault(fault,
+                 {op, FaultKind::Index, problem.positions[i], i, -problem.size, problem.size});
     return false;
   }
 };
