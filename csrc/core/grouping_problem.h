@@ -1,0 +1,96 @@
+// The work that a Grouping needs beyond a scatter: reading CSR offsets, and row-wise dot products.
+#pragma once
+
+#include "core/bounded_sum.h"
+#include "core/exact_sum.h"
+#include "core/index_fault.h"
+#include "core/scatter_problem.h"
+
+namespace torchops {
+
+// Turns `rows` contiguous rows of `length` > 0 offsets, each over `count` updates of its own, into
+// one list of groups. With `open_ends` a row gains a group at each end; otherwise it must run from
+// 0 to `count`.
+struct OffsetsProblem {
+  const char* op = "";
+  IntArray values;
+  int64_t rows = 1, length = 1, count = 0;
+  bool open_ends = false;
+
+  // groups() + 1 offsets and updates() keys.
+  void* offsets = nullptr;
+  void* keys = nullptr;
+  bool wide = false;
+
+  TORCHOPS_INLINE int64_t groups_per_row() const { return open_ends ? length + 1 : length - 1; }
+  TORCHOPS_INLINE int64_t groups() const { return rows * groups_per_row(); }
+  TORCHOPS_INLINE int64_t updates() const { return rows * count; }
+
+  // False, with `fault` filled in, if the value at `position` is bad.
+  TORCHOPS_INLINE bool check(int64_t position, IndexFault& fault) const {
+    const int64_t column = rows == 1 ? position : position % length;
+    const int64_t previous = column == 0 ? 0 : values[position - 1];
+    // A previous value that is itself too large is the one to report.
+    int64_t lowest = previous > count ? 0 : greater<int64_t>(previous, 0);
+    if (!open_ends && column == length - 1) lowest = count;
+    const int64_t limit = !open_ends && column == 0 ? 1 : count + 1;
+    fault = {op, FaultKind::Offset, values[position], position, lowest, limit};
+    return fault.value >= lowest && fault.value < limit;
+  }
+
+  // In [0, updates()] whatever the values are.
+  TORCHOPS_INLINE int64_t start_of(int64_t group) const {
+    if (group == groups()) return updates();
+    const int64_t row = rows == 1 ? 0 : group / groups_per_row();
+    const int64_t column = group - row * groups_per_row() - static_cast<int64_t>(open_ends);
+    const int64_t start = column < 0 ? 0 : values[row * length + column];
+    return row * count + lesser(greater<int64_t>(start, 0), count);
+  }
+
+  TORCHOPS_INLINE void write(void* array, int64_t i, int64_t value) const {
+    if (wide) {
+      static_cast<int64_t*>(array)[i] = value;
+    } else {
+      static_cast<int32_t*>(array)[i] = static_cast<int32_t>(value);
+    }
+  }
+};
+
+// One factor of a DotProblem: update u reads the row rows[u], or without `rows` the row u.
+struct DotSide {
+  Rows matrix;
+  IntArray rows;
+  int64_t size = 0;
+
+  // -1 if it is out of range.
+  TORCHOPS_INLINE int64_t row_of(int64_t update) const {
+    const int64_t row = rows ? rows[update] : update;
+    return row >= 0 && row < size ? row : -1;
+  }
+};
+
+// out[u] = the sum over the columns of round(a × b), or NaN for a row out of range. The type is
+// floating-point, and count and width are positive.
+struct DotProblem {
+  DType dtype = DType::Float32;
+  int64_t count = 0, width = 1;
+  DotSide a, b;
+  IntArray order;  // in which to take the updates
+  void* out = nullptr;
+
+  template <typename T>
+  TORCHOPS_INLINE T term(int64_t a_row, int64_t b_row, int64_t column) const {
+    return rounded_product(*a.matrix.at<T>(a_row, column), *b.matrix.at<T>(b_row, column));
+  }
+
+  template <typename T>
+  TORCHOPS_INLINE T result(const BoundedSum<T>& terms, int64_t a_row, int64_t b_row) const {
+    T rounded;
+    if (terms.try_round(rounded)) return rounded;
+    ExactSum<T> exact{};
+    for (int64_t column = 0; column < width; ++column) exact.add(term<T>(a_row, b_row, column));
+    return exact.round();
+  }
+};
+
+}  // namespace torchops
