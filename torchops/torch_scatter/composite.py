@@ -1,0 +1,108 @@
+"""Functions made of scatters and elementwise steps.
+
+The sums are exact, so no result depends on the order of the updates. ``exp`` and ``log`` are
+PyTorch's, whose last bits differ between the CPU and the GPU.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ._shared import (
+    count_updates,
+    gather_from,
+    resized,
+    scatter_into,
+    slot_count,
+    store_scattered,
+)
+from .utils import broadcast
+
+
+def _peaks(op: str, src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
+    """Each slot's maximum, or -inf. It cancels out of the results, so it needs no gradient."""
+    if not src.is_floating_point():
+        raise ValueError(f"{op}(): src must have a floating-point dtype")
+    start = src.new_full(resized(src, dim, size), -math.inf)
+    expanded = broadcast(index, src, dim)
+    return torch.ops.detops._scatter(start, dim, expanded, src.detach(), "amax", True, op)
+
+
+def _shifts(peaks: Tensor) -> Tensor:
+    """What to subtract before `exp`. Subtracting an infinity would make NaN."""
+    return peaks.masked_fill(peaks.isinf(), 0)
+
+
+def scatter_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
+) -> Tensor:
+    """The softmax of each slot's updates, in the shape of ``src``."""
+    op = "scatter_softmax"
+    size = slot_count(index, dim, None, dim_size)
+    powers = (src - gather_from(op, _peaks(op, src, index, dim, size), index, dim, src)).exp()
+    totals = scatter_into(op, "sum", powers, index, dim, None, size)
+    return powers / gather_from(op, totals, index, dim, src)
+
+
+def scatter_log_softmax(
+    src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
+) -> Tensor:
+    """The logarithm of ``scatter_softmax``; ``eps`` is added to each slot's sum."""
+    op = "scatter_log_softmax"
+    size = slot_count(index, dim, None, dim_size)
+    scores = src - gather_from(op, _shifts(_peaks(op, src, index, dim, size)), index, dim, src)
+    totals = scatter_into(op, "sum", scores.exp(), index, dim, None, size)
+    return scores - gather_from(op, (totals + eps).log(), index, dim, src)
+
+
+def scatter_logsumexp(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    eps: float = 1e-12,
+) -> Tensor:
+    """``log(sum(exp(updates)))`` of each slot, with the values of ``out`` as further terms.
+
+    A slot that gets nothing, or only ``-inf``, is 0, or keeps its value in ``out``.
+    """
+    op = "scatter_logsumexp"
+    size = slot_count(index, dim, out, dim_size)
+    peaks = _peaks(op, src, index, dim, size)
+    empty = peaks == -math.inf
+    shifts = _shifts(peaks if out is None else torch.maximum(peaks, out.detach()))
+    powers = (src - gather_from(op, shifts, index, dim, src)).exp()
+    start = torch.zeros_like(shifts) if out is None else (out - shifts).exp()
+    totals = torch.ops.detops._scatter(
+        start, dim, broadcast(index, src, dim), powers, "sum", True, op
+    )
+    result = (totals + eps).masked_fill(empty, 1).log() + shifts
+    if out is None:
+        return result
+    return store_scattered(out, torch.where(empty, out, result), index, size)
+
+
+def scatter_std(
+    src: Tensor,
+    index: Tensor,
+    dim: int = -1,
+    out: Tensor | None = None,
+    dim_size: int | None = None,
+    unbiased: bool = True,
+) -> Tensor:
+    """The standard deviation of each slot, as a new tensor. ``out`` collects the squares."""
+    op = "scatter_std"
+    size = slot_count(index, dim, out, dim_size)
+    if not src.is_floating_point():
+        src = src * 1.0
+    means = scatter_into(op, "mean", src, index, dim, None, size)
+    deviations = src - gather_from(op, means, index, dim, src)
+    squares = scatter_into(op, "sum", deviations * deviations, index, dim, out, size)
+    counts = count_updates(op, src, index, dim, size)
+    if unbiased:
+        counts = (counts - 1).clamp_min(1)
+    # A 16-bit type cannot hold a large count. The 1e-6 is torch_scatter's.
+    divisors = counts.to(torch.promote_types(src.dtype, torch.float32)) + 1e-6
+    return (squares / divisors).sqrt().to(src.dtype)
