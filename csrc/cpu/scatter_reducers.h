@@ -226,8 +226,9 @@ void finish_run(const Reducer reducer, LanesOf<Reducer> lanes, const TargetRun<T
     }
   };
   if constexpr (kIsFloatSum<Reducer>) {
-    if (run.size >= kMinVectorRun && run.self_stride == 1 && run.out_stride == 1) {
-      const SumRule rule = reducer.rule;
+    const SumRule rule = reducer.rule;
+    if (run.size >= kMinVectorRun && run.out_stride == 1 &&
+        (run.self_stride == 1 || !rule.include_self)) {
       const T* start = rule.include_self ? run.self : kZeroTile<T>;
       const auto try_round = rule.mean ? try_round_lanes<true, T> : try_round_lanes<false, T>;
       BitsOf<T> failed[kTileColumns];

@@ -8,13 +8,13 @@
 #include "ops/cuda_call.h"
 #include "ops/dtype.h"
 #include "ops/index_error.h"
+#include "ops/int_arrays.h"
 
 namespace torchops::ops {
 namespace {
 
 IntArray group_array(const at::Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return {tensor.const_data_ptr(), tensor.scalar_type() == at::kLong};
+  return tensor.defined() ? int_array(tensor) : IntArray{};
 }
 
 ScatterIndex group_flat_index(const at::Tensor& values, int64_t length, int64_t slots) {
@@ -39,6 +39,7 @@ class GroupMatrix {
 
   Rows rows() const {
     if (!tensor_.defined()) return {};
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): kernels only read it
     return {const_cast<void*>(tensor_.const_data_ptr()), tensor_.stride(0),
             width() == 1 ? 1 : tensor_.stride(1)};
   }
