@@ -65,7 +65,7 @@ def ensure(requirements: list[str]) -> None:
         return
     if Path(sys.prefix).resolve() != VENV.resolve():
         python = prepare_venv()
-        os.execv(python, [python, *sys.argv])
+        os.execv(python, [str(python), *sys.argv])
     print(f"dev: installing {' '.join(absent)} in {VENV}", flush=True)
     subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *absent], check=True)
     importlib.invalidate_caches()
