@@ -52,7 +52,7 @@ void run_index_keys(const IndexKeysProblem& problem, int32_t* flag, at::Device d
     return;
   }
   const CudaCall call(device);
-  if constexpr (kWithCuda && false) {
+  if constexpr (kWithCuda) {
     cuda::index_keys(problem, flag, call.context());
     call.finish();
   }
@@ -168,8 +168,7 @@ void Selection::compute_keys(IndexedDims& dims, const at::Tensor& table) {
   // One more element holds the fault flag.
   const at::Tensor keys =
       allocate_tensor({updates + 1}, wide ? at::kLong : at::kInt, table.device());
-  at::DimVector strides = update_sizes_;
-  std::ranges::fill(strides, 0);
+  std::vector<int64_t> strides(update_sizes_.size(), 0);
   strides[lead_] = 1;
   index_ = keys.as_strided(update_sizes_, strides);
   if (updates == 0) return;

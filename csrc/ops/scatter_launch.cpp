@@ -9,8 +9,6 @@
 
 namespace torchops::ops {
 
-constexpr bool kScatterLanded = false;
-
 void run_scatter(const ScatterProblem& problem, at::Device device) {
   if (device.is_cpu()) {
     const auto plan = cpu::plan_scatter(problem, cpu::thread_count(), forced_strategy());
@@ -19,7 +17,7 @@ void run_scatter(const ScatterProblem& problem, at::Device device) {
     return;
   }
   CudaCall call(device);
-  if constexpr (kWithCuda && kScatterLanded) {
+  if constexpr (kWithCuda) {
     const ScatterPlan plan = plan_scatter(problem, call.context().limits, forced_strategy());
     if (explain_only(plan.summary)) return;
     cuda::scatter(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
@@ -34,7 +32,7 @@ void run_take(const TakeProblem& problem, at::Device device) {
     return;
   }
   const CudaCall call(device);
-  if constexpr (kWithCuda && kScatterLanded) {
+  if constexpr (kWithCuda) {
     cuda::take(problem, call.context());
     call.finish();
   }
