@@ -54,9 +54,10 @@ class Scatter(NamedTuple):
 
     def scaled(self, scale):
         """The same workload with fewer updates and slots, unless it is small already."""
-        if self.updates * math.prod(self.tail) < 10**6:
+        width = math.prod(self.tail)
+        if self.updates * width < 10**6:
             return self
-        return self._replace(updates=scale(self.updates), slots=scale(self.slots))
+        return self._replace(updates=scale(self.updates * width) // width, slots=scale(self.slots))
 
     def make(self, device):
         """A target of zeros, a 1-D index and normal updates."""
