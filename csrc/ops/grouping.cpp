@@ -72,8 +72,9 @@ c10::SymInt count_of_updates(GroupTensors groups, GroupTensors gather) {
                 "Grouping(): expected the tensors of a grouping");
   }
   if (groups && gather) {
-    TORCH_SYM_CHECK(groups.count().sym_eq(gather.count()), "Grouping(): the grouping has ",
-                    groups.count(), " updates, but gather has ", gather.count());
+    TORCH_SYM_CHECK(groups.count().sym_eq(gather.count()),
+                    "Grouping(): both groupings must have the same number of updates, got ",
+                    groups.count(), " and ", gather.count());
   }
   return groups ? groups.count() : gather.count();
 }

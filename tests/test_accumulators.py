@@ -1,0 +1,210 @@
+"""The accumulators and rounding that CPU and GPU share, on sums built to sit at rounding edges.
+
+Every CPU route below ends in that code: "tables" rounds lanes in vectors, "narrow" rounds them one
+at a time through the interval alone, "grouped" gathers, and "exact" uses only the fixed-point sum.
+"""
+
+import contextlib
+import functools
+import math
+import random
+from fractions import Fraction
+
+import pytest
+import torch
+from exact import (
+    BITS,
+    DATA_KINDS,
+    FLOATS,
+    assert_same_bytes,
+    exact_sum,
+    format_of,
+    make_data,
+    round_once,
+    tensor_of,
+)
+from scatter_reference import name_of, reference_scatter
+
+import torchops
+from torchops._routing import force_strategy
+
+ROUTES = ["tables", "narrow", "partitioned", "grouped", "exact"]
+floats = pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+sum_and_mean = pytest.mark.parametrize("reduce", ["sum", "mean"])
+
+
+@contextlib.contextmanager
+def threads(count):
+    previous = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(previous)
+
+
+def reduce_columns(terms, reduce, route, include_self):
+    """Reduces each column of `terms`. With `include_self`, its first row is the target."""
+    target, src = (terms[:1], terms[1:]) if include_self else (terms[:1], terms)
+    index = torch.zeros(len(src), 1, dtype=torch.int64).expand_as(src)
+    if route in ("narrow", "partitioned"):  # one scalar slot for each column
+        index = torch.arange(src.size(1)).repeat(len(src))
+        target, src = target.flatten(), src.flatten()
+    strategy = "grouped" if route == "narrow" else route
+    arguments = (target, 0, index, src, reduce)
+    with force_strategy(strategy):
+        assert torchops.explain("det_scatter", *arguments).strategy == strategy
+        return torchops.det_scatter(*arguments, include_self=include_self).flatten()
+
+
+def random_value(draw, dtype):
+    """A positive value, often at the edge of a binade or of the range."""
+    precision, quantum, limit = format_of(dtype)
+    top = limit - precision
+    last_place = draw.choice([quantum, quantum + 1, top, -precision, draw.randint(quantum, top)])
+    lowest = 1 if last_place == quantum else 1 << (precision - 1)
+    highest = (1 << precision) - 1
+    units = draw.choice([lowest, lowest + 1, highest - 1, highest, draw.randint(lowest, highest)])
+    return units * Fraction(2) ** last_place, Fraction(2) ** last_place
+
+
+def terms_near_a_tie(draw, dtype, count, divisor):
+    """`count` values whose sum over `divisor` is halfway between two values, or just off that."""
+    _, quantum, _ = format_of(dtype)
+    value, last_place = random_value(draw, dtype)
+    nudge = last_place / 2 ** draw.choice([2, 20, 29, 30, 52, 53, 54, 64, 106, 128, 3000])
+    nudge = draw.choice([-1, 0, 1]) * max(nudge, Fraction(2) ** quantum)
+    rest = draw.choice([-1, 1]) * ((value + last_place / 2) * divisor + nudge)
+    largest = torch.finfo(dtype).max
+    terms = []
+    while len(terms) < count and (term := round_once(rest, dtype)) != 0:
+        terms.append(max(min(term, largest), -largest))
+        rest -= Fraction(terms[-1])
+    while len(terms) + 2 <= count and draw.random() < 0.6:
+        noise = float(random_value(draw, dtype)[0])
+        terms += [noise, -noise]
+    terms += [0.0] * (count - len(terms))
+    draw.shuffle(terms)
+    return terms
+
+
+@functools.cache
+def tie_case(dtype, reduce, count):
+    draw = random.Random(count)
+    divisor = count if reduce == "mean" else 1
+    columns = [terms_near_a_tie(draw, dtype, count, divisor) for _ in range(600)]
+    expected = [exact_sum(column, dtype, divisor) for column in columns]
+    return tensor_of(columns, dtype).T.contiguous(), tensor_of(expected, dtype)
+
+
+@floats
+@sum_and_mean
+@pytest.mark.parametrize("route", ROUTES)
+def test_sums_at_and_beside_ties(dtype, reduce, route):
+    for count in (3, 4, 7, 10):
+        terms, expected = tie_case(dtype, reduce, count)
+        for thread_count, include_self in [(1, False), (1, True), (3, False), (3, True)]:
+            with threads(thread_count):
+                assert_same_bytes(reduce_columns(terms, reduce, route, include_self), expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
+@pytest.mark.parametrize("route", ROUTES)
+def test_every_16_bit_value_and_its_neighbour(dtype, route):
+    infinity = torch.tensor(math.inf, dtype=dtype).view(BITS[2]).item()
+    bits = torch.arange(1, infinity - 1, dtype=BITS[2])
+    low, high, even = (pattern.view(dtype) for pattern in (bits, bits + 1, bits + bits % 2))
+    for rows, expected in [([low, high], even), ([low, low, high], low), ([low, high, high], high)]:
+        for sign in (1, -1):
+            result = reduce_columns(sign * torch.stack(rows), "mean", route, False)
+            assert_same_bytes(result, sign * expected)
+
+
+@functools.cache
+def long_case(dtype, reduce, kind):
+    """Skewed groups, of which the first is split among threads."""
+    torch.manual_seed(0)
+    rows = (torch.rand(700, 1) ** 8 * 12).long().expand(-1, 9)
+    case = (make_data((13, 9), dtype, kind), 0, rows, make_data((700, 9), dtype, kind), reduce)
+    return case, reference_scatter(*case)
+
+
+@floats
+@sum_and_mean
+@pytest.mark.parametrize("strategy", ["tables", "partitioned", "grouped", "sorted", "exact"])
+def test_merged_sums_of_every_kind_of_data(dtype, reduce, strategy):
+    for kind in DATA_KINDS:
+        case, expected = long_case(dtype, reduce, kind)
+        for thread_count in (1, 2, 5):
+            with threads(thread_count), force_strategy(strategy):
+                assert_same_bytes(torchops.det_scatter(*case), expected)
+
+
+@floats
+@sum_and_mean
+@pytest.mark.parametrize("route", ROUTES)
+def test_flushing_subnormals_changes_nothing_and_stays_on(dtype, reduce, route):
+    terms, expected = tie_case(dtype, reduce, 4)
+    smallest = torch.tensor([1], dtype=torch.int32).view(torch.float32)
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush subnormals")
+    try:
+        result = reduce_columns(terms, reduce, route, True)
+        still_flushing = (smallest * 2).view(torch.int32).item() == 0
+    finally:
+        torch.set_flush_denormal(False)
+    assert still_flushing
+    assert_same_bytes(result, expected)
+
+
+def test_more_unproved_sums_than_the_pool_holds():
+    # Every column overflows on the way, and 16 MB hold about 30,000 exact float64 sums.
+    small = torch.randn(70_000, dtype=torch.float64)
+    large = torch.full_like(small, 1.5e308)
+    terms = torch.stack([large, large, small, -large, -large])
+    with threads(2):
+        assert_same_bytes(reduce_columns(terms, "sum", "tables", False), small)
+
+
+@pytest.mark.large
+def test_more_terms_than_a_limb_holds():
+    count = 2**31 + 5
+    largest = torch.tensor([torch.finfo(torch.float64).max], dtype=torch.float64)
+    index = torch.zeros(1, dtype=torch.int64).expand(count)
+    with threads(1):
+        assert_same_bytes(
+            torchops.det_scatter(largest, 0, index, largest.expand(count), "mean"), largest
+        )
+
+
+@pytest.mark.parametrize(
+    ("strategy", "slots", "index_shape", "width", "reduce"),
+    [
+        ("tables", 100, (1000,), 15, "sum"),
+        ("grouped", 100, (1000,), 16, "sum"),
+        ("grouped", 100, (1000,), 1, "prod"),
+        ("tables", 8007, (1000,), 1, "sum"),
+        ("sorted", 8008, (1000,), 1, "sum"),
+        ("tables", 2**18, (2**16,), 1, "amax"),
+        ("partitioned", 2**18 + 1, (2**16,), 1, "amax"),
+        ("slices", 50, (64, 40), 1, "sum"),
+    ],
+)
+def test_the_planner_on_each_side_of_its_thresholds(strategy, slots, index_shape, width, reduce):
+    index = torch.randint(slots, (*index_shape, 1)).expand(*index_shape, width)
+    target = torch.randn(*index_shape[:-1], slots, width)
+    arguments = (target, -2, index, torch.randn(index.shape), reduce)
+    assert torchops.explain("det_scatter", *arguments).strategy == strategy
+    with force_strategy("exact"):
+        expected = torchops.det_scatter(*arguments)
+    assert_same_bytes(torchops.det_scatter(*arguments), expected)
+
+
+def test_scratch_in_place_follows_the_updates():
+    index, src = torch.arange(100), torch.ones(100)
+    plans = {
+        torchops.explain("scatter_add_", torch.empty(slots), 0, index, src)
+        for slots in (10**4, 10**8)
+    }
+    assert len(plans) == 1
+    assert plans.pop().scratch_bytes <= 50 * len(index)
