@@ -20,11 +20,12 @@ from torchops._tools import timing
 
 detops = torch.ops.detops
 
-STRATEGIES = {
-    "scatter_add": ["table", "owned", "partition", "counted", "sorted"],
-    "reduce_axis": [],
-    "argreduce": [],
-}
+# A name that does not apply to a case, or to the device, is passed over.
+STRATEGIES = [
+    *("table", "owned", "partition", "counted", "sorted"),  # scatters on CUDA
+    *("tables", "slices", "partitioned", "grouped"),  # scatters on the CPU
+    *("short_rows", "rows", "split_rows", "columns", "split_columns", "strided", "split_strided"),
+]
 WIDTHS = [1, 3, 7, 33, 100, 1000]
 DTYPES = ["float32"] * 4 + ["float16", "bfloat16", "float64", "int32", "int64"]
 DRAWS = {
@@ -115,7 +116,7 @@ def measure(case, arguments, stock, options):
     ours = getattr(detops, op)
     chosen = torchops.explain(op, *arguments).strategy
     plans = {chosen: contextlib.nullcontext}
-    for name in STRATEGIES[op.rstrip("_")]:
+    for name in STRATEGIES:
         with force_strategy(name):
             if torchops.explain(op, *arguments).strategy == name:
                 plans.setdefault(name, lambda name=name: force_strategy(name))
