@@ -74,8 +74,8 @@ def run(command: str, arguments: list[str]) -> int:
         case "test":
             return run_python("-m", "pytest", *arguments)
         case "bench":
-            # Not as an argument, which would add the whole suite to any file that the user names.
-            return run_python("-m", "pytest", "-q", "--tb=no", "-o", "testpaths=bench", *arguments)
+            suite = [] if any(word.startswith("bench/") for word in arguments) else ["bench"]
+            return run_python("-m", "pytest", "-q", "--tb=no", *suite, *arguments)
         case "sweep":
             return run_python("bench/sweep.py", *arguments)
         case "sanitize":
