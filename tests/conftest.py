@@ -15,10 +15,6 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "sanitize: one of a few tests that reach every CUDA kernel")
-
-
 def pytest_collection_modifyitems(items):
     if torch.cuda.is_available():
         return
