@@ -5,10 +5,12 @@ import itertools
 import math
 import operator
 from collections import defaultdict
+from typing import NamedTuple
 
 import pytest
 import torch
 from exact import BITS, bits_of, exact_sum, round_once, tensor_of, total, tree_product
+from hypothesis import strategies as st
 
 REDUCES = ["sum", "mean", "prod", "amax", "amin", "set"]
 TABLE_REDUCES = ["sum", "mean", "amax", "amin"]
@@ -157,3 +159,33 @@ def reference_scatter(target, dim, index, src, reduce="sum", include_self=True):
             new_bits = torch.tensor(values, dtype=dtype).view(BITS[dtype.itemsize])
         bits_of(result.view(-1))[list(changed)] = new_bits
     return result.view(shape)
+
+
+class Layout(NamedTuple):
+    order: list  # the dims, from the slowest in memory to the fastest
+    kinds: list  # for each dim: "dense", "padded", "stepped" or "expanded"
+
+    def apply(self, tensor):
+        """A view with this layout; along an expanded dim it repeats the first value."""
+        sizes, parts = [], []
+        for size, kind in zip(tensor.shape, self.kinds, strict=True):
+            sizes.append({"dense": size, "padded": size + 1, "stepped": 2 * size}.get(kind, 1))
+            parts.append(
+                {"padded": slice(1, None), "stepped": slice(0, None, 2)}.get(kind, slice(None))
+            )
+        memory = torch.empty_permuted(sizes, self.order, dtype=tensor.dtype, device=tensor.device)
+        view = memory.zero_()[tuple(parts)]
+        return view.copy_(tensor[tuple(map(slice, view.shape))]).expand(tensor.shape)
+
+
+def layouts(rank, expands):
+    """A hypothesis strategy; about the fraction `expands` of the dims have stride 0."""
+    kinds = (
+        ["dense"] * 8 + ["padded", "stepped"] + ["expanded"] * round(10 * expands / (1 - expands))
+    )
+    dims = list(range(rank))
+    return st.builds(
+        Layout,
+        st.just(dims) | st.permutations(dims),
+        st.lists(st.sampled_from(kinds), min_size=rank, max_size=rank),
+    )

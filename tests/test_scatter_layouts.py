@@ -1,0 +1,197 @@
+"""Shapes and strides: every layout gives the reference's bytes, and the common ones need no copy."""
+
+import pytest
+import torch
+from exact import assert_same_bytes, make_data
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scatter_reference import REDUCES, has_reduce, layouts, make_index, reference_scatter
+
+import torchops
+
+detops = torch.ops.detops
+DTYPES = [torch.float32, torch.bfloat16, torch.complex64, torch.int16]
+
+
+@st.composite
+def scatter_calls(draw):
+    rank = draw(st.integers(1, 4))
+    dim = draw(st.integers(-rank, rank - 1))
+    index_shape = draw(st.lists(st.sampled_from([1, 2, 2, 3, 3]), min_size=rank, max_size=rank))
+    spare = st.sampled_from([0, 0, 0, 0, 1])
+    target_shape = [size + draw(spare) for size in index_shape]
+    target_shape[dim] = draw(st.integers(1, 4))
+    src_shape = [size + draw(spare) for size in index_shape]
+    in_place = draw(st.booleans())
+    return {
+        "dim": dim,
+        "shapes": (target_shape, index_shape, src_shape),
+        "layouts": (
+            draw(layouts(rank, expands=0 if in_place else 0.1)),
+            draw(layouts(rank, expands=0.5)),
+            draw(layouts(rank, expands=0.1)),
+        ),
+        "in_place": in_place,
+        "dtype": draw(st.sampled_from(DTYPES)),
+        "index_dtype": draw(st.sampled_from([torch.int64, torch.int32])),
+        "reduce": draw(st.sampled_from(["sum", *REDUCES])),
+        "include_self": draw(st.booleans()),
+    }
+
+
+@settings(max_examples=400)
+@given(call=scatter_calls())
+def test_any_layout_matches_the_reference(device, call):
+    dim, dtype, include_self = call["dim"], call["dtype"], call["include_self"]
+    reduce = call["reduce"] if has_reduce(dtype, call["reduce"]) else "sum"
+    target_shape, index_shape, src_shape = call["shapes"]
+    values = (
+        make_data(target_shape, dtype),
+        make_index(index_shape, target_shape[dim]).to(call["index_dtype"]),
+        make_data(src_shape, dtype),
+    )
+    target, index, src = (
+        layout.apply(value.to(device))
+        for layout, value in zip(call["layouts"], values, strict=True)
+    )
+    expected = reference_scatter(target, dim, index, src, reduce, include_self)
+    if call["in_place"]:
+        memory = target.as_strided((target.untyped_storage().nbytes() // dtype.itemsize,), (1,), 0)
+        expected_memory = memory.clone()
+        expected_memory.as_strided(target.shape, target.stride(), target.storage_offset()).copy_(
+            expected
+        )
+        result = detops.det_scatter_(target, dim, index, src, reduce, include_self=include_self)
+        assert result is target
+        assert_same_bytes(memory, expected_memory)
+    else:
+        result = torchops.det_scatter(target, dim, index, src, reduce, include_self=include_self)
+        assert result.stride() == torch.scatter(target, dim, index, src).stride()
+        assert_same_bytes(result, expected)
+
+    taken = detops._take(target, dim, index, "take")
+    assert_same_bytes(taken, target.gather(dim, index.long()))
+
+
+def rows(*shape):
+    return torch.randn(shape)
+
+
+def along(dim, shape, slots, batch_dims=0):
+    """An index that varies along `dim` and the first `batch_dims`, and is expanded elsewhere."""
+    stored = [size if d == dim or d < batch_dims else 1 for d, size in enumerate(shape)]
+    return make_index(stored, slots), shape
+
+
+def channels_last(*shape):
+    return rows(*shape).contiguous(memory_format=torch.channels_last)
+
+
+# target, dim, (stored index, its shape), src
+USED_WHERE_THEY_LIE = {
+    "rows": lambda: (rows(9, 64), 0, along(0, (50, 64), 9), rows(50, 64)),
+    "columns": lambda: (rows(64, 9), 1, along(1, (64, 50), 9), rows(64, 50)),
+    "transposed src": lambda: (rows(9, 64), 0, along(0, (50, 64), 9), rows(64, 50).T),
+    "transposed target": lambda: (rows(64, 9).T, 0, along(0, (50, 64), 9), rows(50, 64)),
+    "sliced": lambda: (rows(18, 80)[::2, 8:72], 0, along(0, (50, 64), 9), rows(50, 99)[:, :64]),
+    "windows": lambda: (rows(9, 8, 8), 0, along(0, (50, 8, 8), 9), rows(50, 8, 8)),
+    "middle dim": lambda: (rows(4, 9, 16), 1, along(1, (4, 50, 16), 9), rows(4, 50, 16)),
+    "batched": lambda: (rows(4, 9, 16), 1, along(1, (4, 50, 16), 9, 1), rows(4, 50, 16)),
+    "full, transposed": lambda: (rows(9, 64).T, 1, along(1, (64, 50), 9, 1), rows(50, 64).T),
+    "expanded src": lambda: (rows(9, 64), 0, along(0, (50, 64), 9), rows(64).expand(50, 64)),
+    "channels last": lambda: (
+        channels_last(2, 8, 9, 4),
+        2,
+        along(2, (2, 8, 50, 4), 9, 1),
+        channels_last(2, 8, 50, 4),
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", USED_WHERE_THEY_LIE)
+def test_common_layouts_copy_nothing(device, layout):
+    target, dim, (index, shape), src = USED_WHERE_THEY_LIE[layout]()
+    expected = reference_scatter(target, dim, index.expand(shape), src)
+    if device == "cpu":
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            detops.scatter_add_(target, dim, index.expand(shape), src)
+        assert not {event.name for event in profile.events()} & {"aten::copy_", "aten::clone"}
+    else:
+        target, index, src = (with_strides_on(device, tensor) for tensor in (target, index, src))
+        detops.scatter_add_(target, dim, index.expand(shape), src)
+    assert_same_bytes(target, expected)
+
+
+def with_strides_on(device, tensor):
+    memory = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage()).to(device)
+    return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+def test_an_expanded_index_stays_expanded_when_operands_are_copied(device):
+    target, src = torch.zeros(2, 64, 10, device=device), torch.ones(2, 64, 500, device=device)
+    index = make_index((2, 1, 500), 10).to(device).expand(src.shape)
+    plan = torchops.explain("scatter_add", target, 2, index, src)
+    copies = src.nbytes + target.nbytes
+    assert copies <= plan.scratch_bytes < copies + index.numel() * 4
+
+
+def test_an_index_expanded_along_the_rows(device):
+    index = torch.tensor([[1], [0]], device=device).expand(2, 3)
+    ones = torch.ones(2, 3, device=device)
+    assert_same_bytes(torchops.scatter_add(torch.zeros_like(ones), 0, index, ones), ones)
+
+
+@pytest.mark.parametrize("target_shape", [(), (1,)], ids=str)
+@pytest.mark.parametrize(
+    ("index_shape", "src_shape"), [((), ()), ((), (3,)), ((1,), ()), ((3,), (3,))], ids=str
+)
+@pytest.mark.parametrize("dim", [0, -1])
+def test_scalars_are_vectors_of_one(device, target_shape, index_shape, src_shape, dim):
+    target = torch.full(target_shape, 5.0, device=device, requires_grad=True)
+    index = torch.zeros(index_shape, dtype=torch.int64, device=device)
+    src = torch.full(src_shape, 2.0, device=device, requires_grad=True)
+    result = torchops.scatter_add(target, dim, index, src)
+    assert_same_bytes(result, torch.scatter_add(target, dim, index, src))
+    for reduce in REDUCES:
+        result = torchops.det_scatter(target, dim, index, src, reduce, include_self=False)
+        assert torch.autograd.grad(result.sum(), src)[0].sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("target_shape", "index_shape", "src_shape"),
+    [((3,), (0,), (0,)), ((0,), (0,), (2,)), ((3, 0), (2, 0), (2, 0)), ((3, 2), (0,), (5, 1, 1))],
+    ids=str,
+)
+def test_an_empty_index_changes_nothing(device, target_shape, index_shape, src_shape):
+    target, src = torch.randn(target_shape, device=device), torch.randn(src_shape, device=device)
+    index = torch.empty(index_shape, device=device)  # PyTorch ignores its dtype too
+    for reduce in REDUCES:
+        result = torchops.det_scatter(target, 0, index, src, reduce, include_self=False)
+        assert result is not target
+        assert_same_bytes(result, target)
+    assert torchops.explain("scatter_add", target, 0, index, src) == ("none", 0, 0)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "prod"])
+@pytest.mark.parametrize("lazy", [torch.conj, torch._neg_view], ids=["conj", "neg"])
+def test_lazy_conjugation_and_negation(device, reduce, lazy):
+    target, src = (lazy(make_data((n,), torch.complex64).to(device)) for n in (4, 9))
+    index = make_index((9,), 4).to(device)
+    expected = reference_scatter(target, 0, index, src, reduce)
+    assert_same_bytes(torchops.det_scatter(target, 0, index, src, reduce), expected)
+    assert_same_bytes(detops.det_scatter_(target, 0, index, src, reduce), expected)
+
+
+def test_a_lazy_clone_is_not_written_through(device):
+    original = torch.zeros(3, device=device)
+    index = torch.arange(3, device=device)
+    written = detops.scatter_add_(original._lazy_clone(), 0, index, torch.ones(3, device=device))
+    assert (original.tolist(), written.tolist()) == ([0, 0, 0], [1, 1, 1])
+
+
+def test_explaining_runs_nothing(device):
+    for target in (torch.zeros(4, 6, device=device), torch.zeros(4, 9, device=device)[:, :6]):
+        index = make_index((5, 6), 4).to(device)
+        plan = torchops.explain("scatter_add_", target, 0, index, torch.ones(5, 6, device=device))
+        assert plan.strategy not in ("none", "copy")
+        assert not target.any()
