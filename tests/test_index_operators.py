@@ -5,12 +5,11 @@ from fractions import Fraction
 
 import pytest
 import torch
+from derivative_checks import assert_same_results_and_gradients, check_derivatives, leaves
 from exact import FLOATS, assert_same_bytes, make_data, raises_index_error, round_once, tensor_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scatter_reference import layouts, make_index, reference_scatter
-from test_scatter_gradients import check_derivatives, leaves
-from test_scatter_integration import assert_same_results_and_gradients
 
 import torchops
 
@@ -96,7 +95,7 @@ def test_out_may_be_a_view_or_resized(device):
     out = target.new_empty(0)
     assert torchops.index_reduce(target, 0, index, 2 * source, "prod", out=out) is out
     assert out.tolist() == [1, 4, 1]
-    with pytest.raises(RuntimeError, match="out is torch.float64"):
+    with pytest.raises(RuntimeError, match=r"out is torch\.float64"):
         torchops.index_add(target, 0, index, source, out=out.double())
     with pytest.raises(RuntimeError, match="does not support gradients"):
         torchops.index_add(target, 0, index, source.requires_grad_(), out=out)

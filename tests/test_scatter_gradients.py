@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import pytest
 import torch
+from derivative_checks import check_derivatives, leaves
 from exact import FLOATS, assert_same_bytes, make_data, round_once, tensor_of
 from scatter_reference import REDUCES, has_reduce, make_index, reference_scatter
 from torch.autograd import gradcheck, gradgradcheck
@@ -13,18 +14,6 @@ import torchops
 
 detops = torch.ops.detops
 with_and_without_self = pytest.mark.parametrize("include_self", [True, False])
-
-
-def leaves(device, *shapes, dtype=torch.float64):
-    return [torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for shape in shapes]
-
-
-def check_derivatives(function, inputs):
-    options = {"fast_mode": True, "check_batched_grad": True}
-    assert gradcheck(
-        function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **options
-    )
-    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, **options)
 
 
 @pytest.mark.parametrize("reduce", REDUCES)

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+from derivative_checks import assert_same_results_and_gradients
 from exact import assert_same_bytes, make_data, raises_index_error
 from scatter_reference import REDUCES, make_index, routes
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -26,16 +27,6 @@ def inputs_of(device, length=7, width=3, slots=4, requires_grad=True):
         for rows in (slots, length)
     )
     return target, make_index((length, 1), slots).to(device), src
-
-
-def assert_same_results_and_gradients(function, other, inputs):
-    differentiable = [tensor for tensor in inputs if tensor.requires_grad]
-    results = [function(*inputs), other(*inputs)]
-    assert_same_bytes(*results)
-    grad = torch.randn_like(results[0])
-    gradients = [torch.autograd.grad(result, differentiable, grad) for result in results]
-    for pair in zip(*gradients, strict=True):
-        assert_same_bytes(*pair)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Shapes and strides: every layout gives the reference's bytes, and the common ones need no copy."""
+"""Shapes and strides: any layout gives the reference's bytes, and common ones need no copy."""
 
 import pytest
 import torch

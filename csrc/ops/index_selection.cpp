@@ -222,7 +222,7 @@ void Selection::copy_from_slots(const at::Tensor& table, const at::Tensor& slots
 }
 
 at::Tensor Selection::from_updates(const at::Tensor& updates) const {
-  at::DimVector inverse = selected_order_;
+  std::vector<int64_t> inverse(selected_order_.size());
   for (int64_t i = 0; i < std::ssize(inverse); ++i) inverse[selected_order_[i]] = i;
   return updates.reshape(sizes_in_order(sizes_, selected_order_)).permute(inverse);
 }
