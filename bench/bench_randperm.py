@@ -13,7 +13,7 @@ SOURCE = Path(__file__).with_name("thrust_shuffle.cu")
 LIBRARY = Path(".benchmarks/thrust_shuffle.so")
 
 WORKLOADS = [
-    pytest.param(n, dtype, required, id=f"{n:,} {str(dtype).removeprefix('torch.')}")
+    pytest.param(n, dtype, required, marks=[pytest.mark.slow] if n > 10**8 else [])
     for sizes, dtypes, required in [
         ([1024], [torch.int64], 2.5),
         ([6144, 52_224, 195_584], [torch.int32, torch.int64], 6),
@@ -60,7 +60,7 @@ def check_permutation(values):
 
 @pytest.mark.parametrize(("n", "dtype", "required"), WORKLOADS)
 def test_randperm(compare, device, scaled, peers, n, dtype, required):
-    n = scaled(n) if n > 10**6 else n
+    n = scaled(n)
     options = {"dtype": dtype, "device": torch.device(device)}
     row = compare(
         lambda: torchops.randperm(n, **options),
@@ -70,6 +70,7 @@ def test_randperm(compare, device, scaled, peers, n, dtype, required):
         floor_bytes=n * dtype.itemsize,
         required=required,
         required_on_cpu=1 if n >= 10**6 else None,
+        name=f"{n:,} {str(dtype).removeprefix('torch.')}",
         strategy=torchops.explain("randperm", n, **options).strategy,
     )
     row.require("scratch bytes", row.scratch["torchops"], at_most=0)

@@ -38,6 +38,13 @@ struct SpecialPlanes {
   }
 };
 
+// Without a branch, since the signs of data are unpredictable.
+template <typename Integer>
+TORCHOPS_INLINE Integer negated_if(bool negate, Integer value) {
+  const Integer mask = -static_cast<Integer>(negate);
+  return (value ^ mask) - mask;
+}
+
 // A finite value as significand × 2^position quanta.
 struct ScaledInteger {
   uint64_t significand;
@@ -104,7 +111,7 @@ struct Spread {
                             : shift >= 0                ? value.significand << shift
                                                         : value.significand >> -shift;
       const auto digit = static_cast<int64_t>(bits & to.digit_mask());
-      to.at(plane, sum) = value.negative ? -digit : digit;
+      to.at(plane, sum) = negated_if(value.negative, digit);
     }
   }
 };
@@ -121,7 +128,7 @@ struct NarrowSum {
     return high != 0 ? 64 + bit_width(high) : bit_width(static_cast<uint64_t>(value));
   }
 
-  TORCHOPS_INLINE UInt128 magnitude() const { return total < 0 ? -total : total; }
+  TORCHOPS_INLINE UInt128 magnitude() const { return negated_if(total < 0, total); }
 
   // Keeps the value and lowers its position; false if it would not fit.
   TORCHOPS_INLINE bool try_lower(int bits) {
@@ -144,7 +151,7 @@ struct NarrowSum {
   TORCHOPS_INLINE bool try_add(ScaledInteger term) {
     if (term.significand == 0) return true;
     const Int128 significand = term.significand;
-    NarrowSum other{term.negative ? -significand : significand, term.position};
+    NarrowSum other{negated_if(term.negative, significand), term.position};
     const int gap = position - other.position;
     if (!(gap > 0 ? try_lower(gap) : other.try_lower(-gap))) return false;
     total += other.total;
@@ -166,7 +173,7 @@ struct NarrowSum {
     }
     const detail::LeadingBits leading{static_cast<uint64_t>(bits >> 64),
                                       static_cast<uint64_t>(bits), position - shift, inexact};
-    return from_bits<T>(leading.round<T>() | (total < 0 ? Format<T>::kSign : 0));
+    return from_bits<T>(leading.round<T>() | (uint64_t{total < 0} * Format<T>::kSign));
   }
 };
 
