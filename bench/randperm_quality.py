@@ -22,7 +22,7 @@ from shuffle_statistics import LIMIT, STATISTICS
 MARGIN = 2
 ROUNDS = [2, 4, 6, 8, 10, 12, 24]
 # The smallest grids for 24 and for 12 rounds, primes near them, and powers of two.
-WHOLE_SIZES = [1031, 33 * 32, 2**12, 2**16, 2**20 + 7, 1025 * 1024, 2**24]
+WHOLE_SIZES = [1031, 33 * 32, 2**12, 2**16, 2**19 + 21, 513 * 1024, 2**24]
 SPARSE_SIZES = [2**26, 2**32, 2**46, 2**62]
 BATCH_ELEMENTS = 2**26
 SEED = 1

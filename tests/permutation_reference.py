@@ -43,7 +43,7 @@ def shift(value, added, flipped, modulus):
 
 
 def rounds_for(n):
-    return 12 if 2**20 < n <= 2**32 else 24
+    return 12 if 2**19 < n <= 2**32 else 24
 
 
 def values_at(positions, n, seed, stream=0):

@@ -13,6 +13,7 @@ from exact_columns import column_sums
 
 import torchops
 from torchops import ExactSum, _exact_sum
+from torchops._fixed_point import FixedPoint, no_specials, planes_for
 from torchops._routing import force_strategy
 
 
@@ -99,6 +100,7 @@ def test_scatter_add(layout, dim, dtype, kind, device, strategy):
 
 
 @pytest.mark.parametrize("shape", [(1, 70_001, 1), (1, 9001, 7), (300, 257, 1), (2, 3, 20_001)])
+@pytest.mark.sanitize
 def test_many_threads_and_blocks(shape, device, strategy):
     """Whole numbers that float64 adds exactly, with digits that carry."""
     x = torch.randint(-(2**24), 2**24, shape) * 2.0 ** torch.randint(-5, 5, shape)
@@ -146,12 +148,30 @@ def test_headroom(dtype, device):
 
 
 @pytest.mark.parametrize("bad", [-1, 3, 2**32])
+@pytest.mark.sanitize
 def test_a_bad_index_changes_nothing(bad, device):
     total = ExactSum((3, 2), device=device).add(torch.ones(3, 2, device=device))
     index = torch.tensor([[0], [bad], [7]], device=device).expand(3, 2)
     with pytest.raises(IndexError, match=rf"index {bad} at position 1 is out of range \[0, 3\)"):
         total.scatter_add(0, index, torch.full((3, 2), math.nan, device=device))
     assert_same_bytes(total.round(), torch.ones(3, 2))
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_both_ways_in_agree(dtype, device, strategy):
+    """all_reduce spreads its terms into wide digits instead of adding them to an ExactSum."""
+    x = torch.cat([make_data((40,), dtype, kind) for kind in DATA_KINDS])
+    terms = x.to(device)
+    low_bit, high_bit, _, _ = torch.ops.detops._survey_terms(terms.view(1, 1, -1), None, 1)
+    specials, planes = no_specials(len(x), terms.device), planes_for(high_bit - low_bit, 53)
+    digits = torch.ops.detops._spread_terms(terms, specials, planes, low_bit, 53)
+    spread = FixedPoint(digits, specials, low_bit, 53)
+    for total in (
+        spread.rounded(x.shape, dtype),
+        ExactSum(len(x), dtype, device).add(terms).round(),
+    ):
+        assert_same_bytes(total, column_sums(x[None]))
 
 
 def test_empty_shapes(device):

@@ -32,7 +32,7 @@ def seeded(n, seed, device, **options):
 
 
 @pytest.mark.parametrize(
-    "n", [0, 1, 2, 3, 63, 64, 65, 1023, 1024, 1025, 2048, 2049, 16385, 99991, 2**20, 2**20 + 1]
+    "n", [0, 1, 2, 3, 63, 64, 65, 1023, 1024, 1025, 2048, 2049, 16385, 99991, 2**19, 2**19 + 1]
 )
 def test_is_the_permutation_of_the_seed(n, device):
     values = seeded(n, 7, device)
@@ -51,6 +51,7 @@ def test_one_launch_and_no_scratch(n, strategy, device):
 
 
 @pytest.mark.parametrize("dtype", [*LONGEST, *WIDE], ids=str)
+@pytest.mark.sanitize
 def test_every_type_has_the_same_order(dtype, device):
     for n in (100, min(LONGEST.get(dtype, 70_000), 70_000)):
         values = seeded(n, 1, device, dtype=dtype)

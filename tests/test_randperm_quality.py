@@ -14,7 +14,7 @@ import torchops
 # Powers of two and primes for each method, and both sides of the switch between them.
 SIZES = [7, 64, 1021, 1024, 1025, 1031, 2048]
 # Both sides of the switch to fewer rounds, and a prime.
-LARGE_SIZES = [2**20, 2**20 + 1, 2**20 + 7]
+LARGE_SIZES = [2**19, 2**19 + 1, 2**19 + 21]
 
 
 def name_of(function):

@@ -16,7 +16,7 @@ class _Header(NamedTuple):
     call: int
     shard: int  # 0 matches any
     error: int  # 0, or 1 + a place in _ERROR_TYPES
-    count: int
+    terms: int
     low_bit: int
     high_bit: int
     has_specials: int
@@ -72,7 +72,7 @@ class Agreement:
             texts = self._gather_text(f"{call} {self.shard}".strip())
             lines = [f"rank {texts.index(text)}: {text}" for text in dict.fromkeys(texts)]
             raise RuntimeError("\n  ".join([f"{self.op}(): the ranks' calls disagree", *lines]))
-        self.counts = [header.count for header in headers]
+        self.counts = [header.terms for header in headers]
         self.low_bit = min((header.low_bit for header in headers if header.high_bit), default=0)
         self.high_bit = max(header.high_bit for header in headers)
         self.has_specials = any(header.has_specials for header in headers)

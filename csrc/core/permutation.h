@@ -29,7 +29,7 @@ inline constexpr int kMaxFeistelRounds = 24;
 // A pair of rounds shrinks the network's bias by about the square root of the size, so small
 // sizes need more. So do the largest, whose wide halves the round function mixes less well.
 constexpr int feistel_rounds(int64_t size) {
-  return size > int64_t{1} << 20 && size <= int64_t{1} << 32 ? 12 : kMaxFeistelRounds;
+  return size > int64_t{1} << 19 && size <= int64_t{1} << 32 ? 12 : kMaxFeistelRounds;
 }
 
 // A bijection on a near-square grid of at least `size` cells, in the manner of Black and Rogaway
