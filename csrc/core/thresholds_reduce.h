@@ -1,0 +1,37 @@
+// The cutoffs of the reduction planner. They change speed, never result bits.
+// `python bench/sweep_reduce.py` times every strategy on the GPU at hand.
+#pragma once
+
+#include <cstdint>
+
+namespace torchops::thresholds {
+
+// Below this, a row has too few 16-byte packs to repay a team of lanes.
+inline constexpr int64_t kRowsMinBytes = 64;
+// The ends of a misaligned row are read element by element, which shows up to here.
+inline constexpr int64_t kMisalignedRowsMinBytes = 512;
+// A thread's share of a long row, in batches of loads. Longer shares leave a ragged last wave.
+inline constexpr int64_t kRowsMaxBatches = 8;
+// A thread's share of a staged row, in bytes.
+inline constexpr int64_t kShortRowsLaneBytes = 64;
+// A split costs one or two more launches, which is the latency of about this many batches.
+inline constexpr int64_t kUnsplitMaxBatches = 8;
+// Each thread of a split block has at least this many batches to repay its merges.
+inline constexpr int64_t kSplitMinBatches = 2;
+// A warp across the columns reads whole cache lines.
+inline constexpr int kColumnsMinWidth = 32;
+// Misaligned columns share their edge sectors with the next tile, so their tiles are wider.
+inline constexpr int kStridedMinWidth = 64;
+// An input this small comes from L2, where tiles one sector wide are fast enough to avoid a split.
+inline constexpr int64_t kNarrowTilesMaxBytes = int64_t{8} << 20;
+// Several reduced axes with a shorter innermost run are walked along their longest instead.
+inline constexpr int64_t kStridedMinRun = 8;
+
+// On the CPU, a shorter row does not repay merging its vector lanes.
+inline constexpr int64_t kCpuRowsMinTerms = 32;
+// Fewer elements do not repay setting up a tile, so tiles then follow the longest kept axis.
+inline constexpr int64_t kCpuTileMinElements = 512;
+// With this many tiles each, threads are balanced well enough without splitting any.
+inline constexpr int64_t kCpuTilesPerThread = 8;
+
+}  // namespace torchops::thresholds

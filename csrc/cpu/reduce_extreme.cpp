@@ -1,0 +1,137 @@
+// Amax, Amin, Any, All, ArgMax and ArgMin on the CPU.
+#include "core/reduce_extreme.h"
+
+#include "cpu/reduce_lanes.h"
+
+namespace torchops::cpu {
+namespace {
+
+template <typename Bits>
+TORCHOPS_INLINE Bits largest_key(const ExtremeKeys<Bits>& keys, const Bits* data, int64_t count) {
+  Bits largest = 0;
+  if (keys.ordering.is_float()) {
+    for (int64_t i = 0; i < count; ++i) largest = greater(largest, keys.ordering.key(data[i]));
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      largest = greater<Bits>(largest, (data[i] & keys.mask) ^ keys.ordering.flip);
+    }
+  }
+  return largest;
+}
+
+template <typename Bits>
+struct Extreme {
+  using Element = Bits;
+  using Arithmetic = UsualArithmetic;
+  struct Lane {
+    using Word = Bits;
+    Bits key;
+  };
+
+  ExtremeKeys<Bits> keys;
+
+  TORCHOPS_INLINE void add(Lane& lane, Bits element, int64_t) const {
+    merge(lane, {keys.ordering.key(element & keys.mask)});
+  }
+
+  TORCHOPS_INLINE void merge(Lane& lane, Lane other) const {
+    lane.key = greater(lane.key, other.key);
+  }
+
+  TORCHOPS_INLINE Lane reduce_run(const Bits* data, int64_t count, int64_t) const {
+    return {largest_key(keys, data, count)};
+  }
+
+  void finish(const Tiling& tiling, const Tile& tile, Lanes<Lane> lanes) const {
+    const ReduceProblem& problem = tiling.problem;
+    const int bytes = size_of(problem.out_type);
+    for (int64_t i = 0; i < tile.width; ++i) {
+      store_bits(problem.out, tile.offsets.out + i * problem.kept[0].out_stride, bytes,
+                 keys.result(lanes.load(i).key));
+    }
+  }
+};
+
+// If the largest key is 0 then every term has it, and the identity's position is the right one.
+template <typename Bits>
+struct ArgExtreme {
+  using Element = Bits;
+  using Arithmetic = UsualArithmetic;
+  struct Lane {
+    using Word = uint64_t;
+    uint64_t key, position;
+  };
+
+  ExtremeKeys<Bits> keys;
+
+  TORCHOPS_INLINE Bits key_of(Bits element) const {
+    return keys.with_equal_zeros(keys.ordering.key(element));
+  }
+
+  TORCHOPS_INLINE void add(Lane& lane, Bits element, int64_t position) const {
+    const uint64_t key = key_of(element);
+    lane.position = key > lane.key ? static_cast<uint64_t>(position) : lane.position;
+    lane.key = greater(lane.key, key);
+  }
+
+  TORCHOPS_INLINE void merge(Lane& lane, const Lane& other) const {
+    if (other.key > lane.key || (other.key == lane.key && other.position < lane.position)) {
+      lane = other;
+    }
+  }
+
+  // Finds the first chunk with the largest key, and then the term within it. Neither loop over
+  // terms has a branch.
+  TORCHOPS_INLINE Lane reduce_run(const Bits* data, int64_t count, int64_t position) const {
+    constexpr int64_t kChunk = sizeof(Bits) == 1 ? UINT8_MAX : 1024;
+    Bits largest = 0;
+    int64_t start = 0;
+    for (int64_t chunk = 0; chunk < count; chunk += kChunk) {
+      const Bits key =
+          keys.with_equal_zeros(largest_key(keys, data + chunk, lesser(kChunk, count - chunk)));
+      start = key > largest ? chunk : start;
+      largest = greater(largest, key);
+    }
+    const Bits* chunk = data + start;
+    const auto length = static_cast<Bits>(lesser(kChunk, count - start));
+    Bits remaining = 0;  // from the first match to the chunk's end
+    if (keys.is_ambiguous(largest)) {
+      for (remaining = length; key_of(chunk[length - remaining]) != largest;) --remaining;
+    } else {
+      const Bits value = keys.ordering.value(largest);
+      Bits to_end = length;
+      for (int64_t i = 0; i < static_cast<int64_t>(length); ++i, --to_end) {
+        remaining = greater<Bits>(remaining, to_end & -static_cast<Bits>(chunk[i] == value));
+      }
+    }
+    return {largest, static_cast<uint64_t>(position + start) + length - remaining};
+  }
+
+  void finish(const Tiling& tiling, const Tile& tile, Lanes<Lane> lanes) const {
+    const ReduceProblem& problem = tiling.problem;
+    const Axis across = problem.kept[0];
+    const int64_t stride = problem.reduced[0].stride;
+    const Bits* in = static_cast<const Bits*>(problem.in) + tile.offsets.in;
+    Bits* values = static_cast<Bits*>(problem.out) + tile.offsets.out;
+    int64_t* positions = problem.positions + tile.offsets.out;
+    for (int64_t i = 0; i < tile.width; ++i) {
+      const auto position = static_cast<int64_t>(lanes.load(i).position);
+      values[i * across.out_stride] = in[i * across.stride + position * stride];
+      positions[i * across.out_stride] = position;
+    }
+  }
+};
+
+}  // namespace
+
+void reduce_extreme(const Tiling& tiling) {
+  visit_bits(tiling.problem.in_type, [&]<typename Bits>(Bits) {
+    const auto keys = ExtremeKeys<Bits>::of(tiling.problem);
+    if (has_position(tiling.problem.reduction)) {
+      return run_reducer(tiling, ArgExtreme<Bits>{keys}, /*casts=*/false);
+    }
+    run_reducer(tiling, Extreme<Bits>{keys}, /*casts=*/false);
+  });
+}
+
+}  // namespace torchops::cpu
