@@ -81,31 +81,33 @@ TORCHOPS_INLINE void add_to_lanes(Lanes<SumLane<T>> lanes, const T* terms, int64
   }
 }
 
-// out[i] = lane i plus start[i], over `divisor` if kMean. Where that is not proved, or start[i] is
-// -0 or NaN, whose bits a scatter may have to keep, it sets unproved[i] and leaves start[i] in
-// out[i]. Returns whether it set none. `start` may be `out`.
+// out[i] = lane i plus start[i], over `divisor`, the number of terms, if kMean. Where that is not
+// proved, or start[i] is -0 or NaN, whose bits a scatter may have to keep, it makes unproved[i]
+// nonzero and leaves start[i] in out[i]. Returns whether all are proved. `start` may be `out`.
 template <bool kMean, typename T>
 TORCHOPS_VECTORIZED bool try_round_lanes(Lanes<SumLane<T>> lanes, const T* start, int64_t divisor,
                                          int64_t count, T* out, BitsOf<T>* unproved) {
   using Bits = BitsOf<T>;
-  const bool can_divide = divisor <= kMaxBoundedCount;
-  const int64_t safe_divisor = can_divide ? divisor : 1;
-  Bits any = 0;
+  // A lane holds fewer terms than this; saying so takes a branch out of the loop.
+  const int64_t terms = lesser(divisor, kMaxBoundedCount);
   TORCHOPS_INDEPENDENT
   for (int64_t i = 0; i < count; ++i) {
     const Bits first = to_bits(start[i]);
     SumLane<T> lane = lanes.load(i);
     lane.add(from_bits<T>(first));
     T result;
-    const bool rounded = kMean ? lane.bounded().try_round_mean(safe_divisor, result) & can_divide
-                               : lane.bounded().try_round(result);
-    const bool ordinary = (first != Format<T>::kSign) & !is_nan(from_bits<T>(first));
-    const Bits failed = (rounded & ordinary) ? 0 : 1;
+    const bool rounded =
+        kMean ? lane.bounded().try_round_mean(terms, result) : lane.bounded().try_round(result);
+    // Selects between numbers vectorize; logic on these conditions does not.
+    const Bits special = (first == Format<T>::kSign) | is_nan(from_bits<T>(first)) ? first : 0;
+    const Bits failed = rounded ? special : static_cast<Bits>(first | 1);
     const Bits bits = failed != 0 ? first : to_bits(result);
     memcpy(out + i, &bits, sizeof(T));
     unproved[i] = failed;
-    any |= failed;
   }
+  // Within the loop above, this would stop GCC from vectorizing it.
+  Bits any = 0;
+  for (int64_t i = 0; i < count; ++i) any |= unproved[i];
   return any == 0;
 }
 
