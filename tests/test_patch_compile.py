@@ -1,0 +1,135 @@
+"""The patch under torch.compile with Inductor, and `python -m torchops run`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from exact import assert_same_bytes, make_data
+
+import torchops
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
+
+
+def many_operators(src, table, index, state):
+    rows = index[:, None].expand_as(src)
+    zeros = torch.zeros_like(table)
+    state.index_add_(0, index, src)
+    return (
+        zeros.scatter_add(0, rows, src),
+        zeros.scatter(0, rows, src).detach(),
+        table.scatter_reduce(0, rows, src, "mean").detach(),
+        table.T.index_add(1, index, src.T).detach(),
+        zeros.index_put((index,), src, accumulate=True).detach(),
+        src.sum(0).detach(),
+        src.mean().detach(),
+        F.embedding(index, table),
+    )
+
+
+def test_compiled_forward_and_backward_have_the_eager_bits(device):
+    src = make_data((64, 4), torch.float32, "cancelling").to(device).requires_grad_()
+    table = torch.randn(3, 4, device=device, requires_grad=True)
+    index = torch.randint(3, (64,), device=device)
+
+    def run(function):
+        state = torch.ones(3, 4, device=device)
+        results = function(src, table, index, state)
+        grads = torch.autograd.grad((results[0], results[-1]), (src, table), (table, src))
+        return [*results, *grads, state]
+
+    with torchops.patch(strict=True):
+        for compiled, eager in zip(
+            run(torch.compile(many_operators, fullgraph=True)), run(many_operators), strict=True
+        ):
+            assert_same_bytes(compiled, eager)
+
+
+def test_either_order_of_compiling_and_patching_with_a_pass_of_the_user(device):
+    from torch._inductor import compile_fx, config, lowering
+
+    seen = []
+
+    def users_pass(graph):
+        seen.append(config.deterministic)
+
+    @torch.compile(options={"post_grad_custom_post_pass": users_pass})
+    def total(x):
+        return x.sum()
+
+    x = torch.tensor([2.0**60, 1, 1, 1, -(2.0**60)], device=device)
+    stock_entry, stock_sum = compile_fx.compile_fx, lowering.lowerings[torch.ops.aten.sum.default]
+    stock = total(x).item()
+    assert stock != 3
+    with torchops.patch(strict=True):
+        assert total(x).item() == 3
+    assert total(x).item() == stock
+    assert seen == [False, True, False]
+    assert compile_fx.compile_fx is stock_entry
+    assert lowering.lowerings[torch.ops.aten.sum.default] is stock_sum
+
+
+@pytest.mark.cuda
+def test_the_caches_keep_patched_and_stock_code_apart_and_softmax_stays_fused():
+    @torch.compile(mode="reduce-overhead", dynamic=True)
+    def total(x):
+        return x.sum() + x.softmax(0)[-1]
+
+    x = torch.tensor([2.0**60, 1, 1, 1, -(2.0**60)], device="cuda")
+    assert total(x).item() != 3
+    with torchops.patch(strict=True) as patch:
+        assert total(x).item() == 3
+        assert patch.served == {"sum": 1}
+        assert [total(x).item() for _ in range(3)] == [3] * 3
+    assert total(x).item() != 3
+
+
+SCRIPT = """
+import sys, torch, helper
+
+library = torch.library.Library("vendor", "DEF")
+library.define("twice(Tensor x) -> Tensor")
+library.impl("twice", lambda x: 2 * x, "CPU")
+
+x = torch.tensor(helper.TERMS)
+print(__name__, sys.argv[1:], torch.ops.vendor.twice(x).sum().item())
+x.to_sparse().sum(0)
+torch.nn.functional.max_unpool2d(torch.ones(1, 1, 1), torch.zeros(1, 1, 1).long(), 1)
+raise KeyError("from the script")
+"""
+
+
+def test_run_reports_even_when_the_script_fails(tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT)
+    (tmp_path / "helper.py").write_text("TERMS = [2.0**60, 1, -2.0**60]")
+    done = subprocess.run(
+        [sys.executable, "-m", "torchops", "run", tmp_path / "train.py", "--strict", "--", "-h"],
+        cwd=Path(torchops.__file__).parents[1],
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (1, "__main__ ['--strict', '--', '-h'] 2.0\n")
+    error, report = (" ".join(part.split()) for part in done.stderr.split("torchops report"))
+    assert error.endswith("KeyError: 'from the script'")
+    assert "runpy" not in error
+    assert report.startswith("served by torchops:")
+    assert report.endswith(
+        "passed on to PyTorch: 1 sum (SparseCPU tensor) "
+        "non-deterministic PyTorch operators: 1 max_unpool2d "
+        "third-party operators, unchecked: 1 vendor::twice"
+    )
+
+
+@pytest.mark.cuda
+def test_the_audit_sees_autograd_threads_and_heeds_types():
+    x = torch.ones(1, 1, 4, device="cuda", requires_grad=True)
+    torch.ops.detops._start_audit()
+    try:
+        F.pad(x, (1, 1), mode="reflect").cumsum(2).sum().backward()
+        x.long().cumsum(2)
+    finally:
+        counts = torch.ops.detops._finish_audit()
+    assert counts == ({"cumsum": 2, "reflection_pad1d_backward": 1}, {})

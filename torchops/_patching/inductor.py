@@ -1,0 +1,182 @@
+"""Keeps Inductor from generating its own scatters and sums, which would bypass the overrides.
+
+A post-grad pass marks the nodes whose result depends on an order. They are lowered to calls of
+their ATen operator, which the dispatcher then hands to torchops.
+"""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._inductor import config, ir, lowering
+from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.fx_passes import reinplace
+from torch._inductor.fx_utils import get_node_storage
+from torch._inductor.virtualized import V
+from torch.fx import Graph, Node
+
+aten = torch.ops.aten
+
+_MARK = "torchops_exact"
+
+# Each scatter with its in-place form, which saves a copy of the target where it is not used again.
+_SCATTERS = {
+    aten.scatter.src: aten.scatter_.src,
+    aten.scatter.reduce: aten.scatter_.reduce,
+    aten.scatter.value_reduce: aten.scatter_.value_reduce,
+    aten.scatter_add.default: aten.scatter_add_.default,
+    aten.scatter_reduce.two: aten.scatter_reduce_.two,
+    aten.index_add.default: aten.index_add_.default,
+    aten.index_reduce.default: aten.index_reduce_.default,
+    aten.index_put.default: aten.index_put_.default,
+    aten._unsafe_masked_index_put_accumulate.default: None,
+}
+_REDUCTIONS = {
+    aten.sum.default,
+    aten.sum.dim_IntList,
+    aten.mean.default,
+    aten.mean.dim,
+    aten.max.dim,
+    aten.min.dim,
+}
+_WRITTEN_AS_REDUCTIONS = {aten.sum, aten.nansum, aten.mean, aten.max, aten.min}
+# Their decompositions round twice, or hide that the index selects whole rows.
+_KEPT_WHOLE = {
+    aten.index_add.default,
+    aten.index_reduce.default,
+    aten.embedding_dense_backward.default,
+}
+
+
+def _depends_on_order(node: Node) -> bool:
+    if node.target in _REDUCTIONS:
+        # Sums inside softmax, norms and losses stay fused. Integer sums are exact as they are.
+        origin = node.meta.get("original_aten") or node.target
+        value = node.meta["val"]
+        dtype = (value[0] if isinstance(value, tuple | list) else value).dtype
+        return getattr(origin, "overloadpacket", None) in _WRITTEN_AS_REDUCTIONS and (
+            dtype.is_floating_point or dtype.is_complex
+        )
+    if node.target in (aten.index_put.default, aten._unsafe_index_put.default):
+        # Inductor turns a mask into `where` or leaves it to ATen, and both are right.
+        indices: Any = node.args[1]
+        return all(
+            i is None or i.meta["val"].dtype not in (torch.bool, torch.uint8) for i in indices
+        )
+    return node.target in _SCATTERS or node.target in _KEPT_WHOLE
+
+
+class _MarkingPass(CustomGraphPass):
+    """Runs after the user's passes, so that it also sees the nodes they add."""
+
+    def __init__(self, users: Any) -> None:
+        self.users = list(users) if isinstance(users, list | tuple) else [users] if users else []
+
+    def __call__(self, graph: Graph) -> None:
+        for user_pass in self.users:
+            user_pass(graph)
+        for node in graph.nodes:
+            if node.op == "call_function" and _depends_on_order(node):
+                node.meta[_MARK] = True
+                if node.target is aten._unsafe_index_put.default:
+                    node.target = aten.index_put.default
+
+    def uuid(self) -> Any:
+        theirs = [p.uuid() if isinstance(p, CustomGraphPass) else None for p in self.users]
+        # A pass without a uuid turns Inductor's caches off, as it does without the patch.
+        return (get_hash_for_files((__file__,)), *theirs) if all(theirs) else None
+
+
+def _call_aten(op: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
+    call = lowering.fallback_handler(op, add_to_fallback_set=False)
+    if op._schema.is_mutable:
+        target = ir.TensorBox(ir.ExternKernel.realize_input(first))
+        V.graph.mark_buffer_mutated(target.get_name())
+        call(target, *args, **kwargs)
+        return target
+    if op in _SCATTERS:
+        # For other layouts of `self`, PyTorch's fake and real kernels differ on the output's.
+        first = ir.ExternKernel.require_contiguous(first)
+    return call(first, *args, **kwargs)
+
+
+def _lowering_for(op: Any) -> Callable[..., Any]:
+    stock = lowering.lowerings.get(op)
+
+    def lower(*args: Any, **kwargs: Any) -> Any:
+        node = V.graph.current_node
+        if stock is None or (node.target is op and _MARK in node.meta):
+            return _call_aten(op, *args, **kwargs)
+        return stock(*args, **kwargs)
+
+    return lower
+
+
+def _in_place_rule(op: Any) -> reinplace.InplaceableOp:
+    stock = reinplace.inplaceable_ops.get(op)
+
+    def allowed(node: Node) -> bool:
+        if _MARK not in node.meta:
+            return stock is not None and stock.extra_check(node)
+        # ATen refuses to write a tensor that overlaps itself or another argument.
+        target: Any = node.args[0]
+        others: list[Node] = []
+        torch.fx.map_arg((node.args[1:], node.kwargs), others.append)
+        return torch._prims_common.is_non_overlapping_and_dense_or_false(
+            target.meta["val"]
+        ) and all(get_node_storage(other) != get_node_storage(target) for other in others)
+
+    return reinplace.InplaceableOp(_SCATTERS[op], 0, allowed)
+
+
+@contextlib.contextmanager
+def _extended(table: dict[Any, Any], entries: dict[Any, Any]) -> Iterator[None]:
+    displaced = {key: table[key] for key in entries if key in table}
+    table.update(entries)
+    try:
+        yield
+    finally:
+        for key in entries:
+            del table[key]
+        table.update(displaced)
+
+
+def _with_exact_lowerings(inner_compile: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(inner_compile)
+    def compile_graph(*args: Any, **kwargs: Any) -> Any:
+        in_place = {op: form for op, form in _SCATTERS.items() if form is not None}
+        ops = {*_SCATTERS, *in_place.values(), *_REDUCTIONS, *_KEPT_WHOLE}
+        with (
+            _extended(lowering.lowerings, {op: _lowering_for(op) for op in ops}),
+            _extended(reinplace.inplaceable_ops, {op: _in_place_rule(op) for op in in_place}),
+        ):
+            return inner_compile(*args, **kwargs)
+
+    return compile_graph
+
+
+def compile_exactly(compile_fx: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call Inductor's ``compile_fx`` so that both graphs, forward and backward, use torchops."""
+    if isinstance(config.post_grad_custom_post_pass, _MarkingPass):
+        return compile_fx(*args, **kwargs)  # It calls itself once its settings are applied.
+    call = inspect.signature(compile_fx).bind(*args, **kwargs)
+    call.apply_defaults()
+    given = call.arguments
+    settings = given["config_patches"] or {}
+    users = settings.get("post_grad_custom_post_pass", config.post_grad_custom_post_pass)
+    given["config_patches"] = {
+        "deterministic": True,
+        **settings,
+        "post_grad_custom_post_pass": _MarkingPass(users),
+    }
+    given["inner_compile"] = _with_exact_lowerings(given["inner_compile"])
+    table = given["decompositions"]
+    if table is None:
+        with config.patch(settings):
+            table = select_decomp_table()
+    given["decompositions"] = {op: rule for op, rule in table.items() if op not in _KEPT_WHOLE}
+    return compile_fx(*call.args, **call.kwargs)
