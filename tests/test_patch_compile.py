@@ -13,6 +13,9 @@ import torchops
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
+# In any order, and in float64 too, the last term is lost and the tie goes down.
+TERMS, EXACT, ROUNDED_TWICE = [2.0**24, 1, 2.0**-40], 2**24 + 2, 2**24
+
 
 def many_operators(src, table, index, state):
     rows = index[:, None].expand_as(src)
@@ -60,12 +63,12 @@ def test_either_order_of_compiling_and_patching_with_a_pass_of_the_user(device):
     def total(x):
         return x.sum()
 
-    x = torch.tensor([2.0**60, 1, 1, 1, -(2.0**60)], device=device)
+    x = torch.tensor(TERMS, device=device)
     stock_entry, stock_sum = compile_fx.compile_fx, lowering.lowerings[torch.ops.aten.sum.default]
     stock = total(x).item()
-    assert stock != 3
+    assert stock == ROUNDED_TWICE
     with torchops.patch(strict=True):
-        assert total(x).item() == 3
+        assert total(x).item() == EXACT
     assert total(x).item() == stock
     assert seen == [False, True, False]
     assert compile_fx.compile_fx is stock_entry
@@ -78,13 +81,13 @@ def test_the_caches_keep_patched_and_stock_code_apart_and_softmax_stays_fused():
     def total(x):
         return x.sum() + x.softmax(0)[-1]
 
-    x = torch.tensor([2.0**60, 1, 1, 1, -(2.0**60)], device="cuda")
-    assert total(x).item() != 3
+    x = torch.tensor(TERMS, device="cuda")
+    assert total(x).item() == ROUNDED_TWICE
     with torchops.patch(strict=True) as patch:
-        assert total(x).item() == 3
+        assert total(x).item() == EXACT
         assert patch.served == {"sum": 1}
-        assert [total(x).item() for _ in range(3)] == [3] * 3
-    assert total(x).item() != 3
+        assert [total(x).item() for _ in range(3)] == [EXACT] * 3
+    assert total(x).item() == ROUNDED_TWICE
 
 
 SCRIPT = """
