@@ -43,20 +43,24 @@ bool try_put_under_mask(const at::Tensor& out, const at::Tensor& self, const Ind
   const auto& [dim, index] = dims.entries.front();
   if (dims.entries.size() > 1 || !is_mask(index) || index.device() != self.device()) return false;
   const at::IntArrayRef trailing = self.sizes().slice(dim + index.dim());
-  const bool is_scalar = values.numel() == 1 && values.is_cpu();
-  if (!is_scalar && !at::is_expandable_to(values.sizes(), trailing)) return false;
-  if (!is_scalar) check_updates({.op = dims.op}, self, "values", values);
+  at::DimVector one_position(trailing);
+  one_position.insert(one_position.begin(), 1);
+  // PyTorch casts a single value to the dtype of `self`.
+  const bool is_single = values.numel() == 1;
+  if (!is_single && !at::is_expandable_to(values.sizes(), one_position)) return false;
+  if (!is_single) check_updates({.op = dims.op}, self, "values", values);
   if (explain_only({"mask", self.is_cpu() ? 0 : 1, 0})) return true;
 
   at::DimVector mask_sizes(index.sizes());
   mask_sizes.append(trailing.size(), 1);
   const at::Tensor mask = apart_from(out, index)->to(at::kBool).view(mask_sizes);
-  if (is_scalar) {
+  if (is_single && values.is_cpu()) {
     (out.is_same(self) ? out : out.copy_(self)).masked_fill_(mask, values.item());
-  } else {
-    at::Tensor written = out;
-    at::where_out(written, mask, *apart_from(out, values), self);
+    return true;
   }
+  const at::Tensor value = is_single ? values.view({}).to(self.scalar_type()) : values;
+  at::Tensor written = out;
+  at::where_out(written, mask, *apart_from(out, value.expand(one_position)[0]), self);
   return true;
 }
 
