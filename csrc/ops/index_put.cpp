@@ -95,7 +95,7 @@ at::Tensor put_gradient_kernel(const at::Tensor& grad, const OptionalIndices& in
   for (int64_t d = 0; d < selected.dim(); ++d) {
     if (selected.size(d) > 1 && (d < added || sizes[d - added] == 1)) broadcast.push_back(d);
   }
-  TORCH_CHECK_NOT_IMPLEMENTED(broadcast.empty(), "gradients of broadcast values");
+  if (!broadcast.empty()) selected = reduce_axis(selected, broadcast, Reduction::Sum, true, {});
   return selected.contiguous().view(sizes);
 }
 
