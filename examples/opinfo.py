@@ -9,6 +9,7 @@ import collections
 import warnings
 
 import torch
+from torch.testing._comparison import default_tolerances
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -77,28 +78,34 @@ def outcome(call, op, sample, convert=copy_of):
         return error
 
 
-def assert_close(ours, stock, reference):
+def compare_tensors(ours, stock, reference, rounds_terms):
     if ours is None or stock is None:
         assert ours is stock, "only one has a gradient"
-        return
+        return None
     assert (ours.layout, ours.dtype, ours.shape) == (stock.layout, stock.dtype, stock.shape)
     if ours.layout != torch.strided:
         ours, stock = ours.to_dense(), stock.to_dense()
     elif ours.numel() > 0:
         sized = [dim for dim, size in enumerate(ours.shape) if size > 1]
         assert all(ours.stride(d) == stock.stride(d) for d in sized), "strides differ"
-    try:
-        torch.testing.assert_close(ours, stock, equal_nan=True)
-    except AssertionError:
-        # Where PyTorch's own rounding errors exceed its tolerance, ask it in float64.
-        exact = reference()
-        if exact is None:
-            raise
-        torch.testing.assert_close(ours, exact.to_dense().to(ours.dtype), equal_nan=True)
+
+    rtol, atol = default_tolerances(ours)
+    wide = torch.cdouble if ours.is_complex() else torch.double if rtol else ours.dtype
+    ours, stock = (t.detach().cpu().to(wide) for t in (ours, stock))
+    close = ours.isclose(stock, rtol, atol, equal_nan=True) if rtol else ours == stock
+    if close.all():
+        return None
+    # Where PyTorch's own rounding errors exceed its tolerance, ask it again in higher precision.
+    if rtol and (precise := reference()) is not None:
+        close |= ours.isclose(precise.detach().to_dense().cpu().to(ours), rtol, atol)
+    if close.all():
         return "agree with PyTorch in float64"
+    assert rounds_terms, f"{ours[~close]} != {stock[~close]}"
+    assert (ours - stock)[~close].abs().max() <= rtol * stock.abs().max(), "values differ"
+    return "differ by the rounding of weighted terms"
 
 
-def compare(ours, stock, reference):
+def compare(ours, stock, reference, rounds_terms):
     """Returns the kind of agreement, or raises AssertionError."""
     if isinstance(stock, Exception) or isinstance(ours, Exception):
         if isinstance(stock, NotImplementedError) and not isinstance(ours, Exception):
@@ -106,10 +113,10 @@ def compare(ours, stock, reference):
         assert type(ours) is type(stock), f"patched: {ours!r:.200}; stock: {stock!r:.200}"
         return "raise alike"
     verdicts = [
-        assert_close(a, b, lambda i=i: reference(i))
+        compare_tensors(a, b, lambda i=i: reference(i), rounds_terms)
         for i, (a, b) in enumerate(zip(ours, stock, strict=True))
     ]
-    return next(filter(None, verdicts), "agree")
+    return max(filter(None, verdicts), default="agree")
 
 
 def cases_of(op, device):
@@ -139,8 +146,11 @@ def check(op, device):
             wide = outcome(call, op, sample, widened)
             return None if isinstance(wide, Exception) else wide[i]
 
+        # A deliberate difference: docs/patching.md lists it.
+        weights = sample.kwargs.get("per_sample_weights")
+        rounds_terms = weights is not None and weights.dtype in HALVES
         try:
-            verdicts[compare(mine, theirs, reference)] += 1
+            verdicts[compare(mine, theirs, reference, rounds_terms)] += 1
         except AssertionError as error:
             verdicts["DIFFER"] += 1
             if verdicts["DIFFER"] <= 5:

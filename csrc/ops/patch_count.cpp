@@ -96,7 +96,7 @@ Results serve_histc(const Call& call) {
   const at::Tensor scaled = (values - low).mul_(at::scalar_tensor(bins, type));
   const at::Tensor outside = values.ge(low).logical_and_(values.le(high)).logical_not_();
   const at::Tensor index =
-      scaled.div_(width, "trunc")
+      (integral ? scaled.div_(width, "trunc") : scaled.div_(width))
           .to(bins < std::numeric_limits<int32_t>::max() ? at::kInt : at::kLong)
           .clamp_(0, bins - 1)
           .masked_fill_(outside, bins);

@@ -177,8 +177,8 @@ Results serve_bag_weight_gradient(const Call& call) {
                          call.tensor(2).contiguous(),
                          sample_weights.defined() ? sample_weights.contiguous() : sample_weights,
                          by_row.fault};
-  // PyTorch's offset2bag may name a bag past the last, for indices beyond the last offset.
-  updates.source_rows = updates.source_rows.clamp(0, grad.size(0) - 1);
+  // Where PyTorch rebuilds offset2bag, indices beyond the last offset get a bag past the last.
+  if (grad.is_cpu()) updates.source_rows = updates.source_rows.clamp(0, grad.size(0) - 1);
   const ScatterOptions options = call[6].toBool()
                                      ? ScatterOptions{kBagOp, ScatterReduce::Mean, false}
                                      : ScatterOptions{kBagOp};
