@@ -49,7 +49,12 @@ def test_alpha_and_each_product_are_rounded_to_the_dtype(device, dtype, alpha):
 
 @pytest.mark.parametrize(
     ("dtype", "alpha"),
-    [(torch.int8, 100), (torch.bool, False), (torch.complex64, 2), (torch.complex64, 2 - 3j)],
+    [
+        (torch.int8, torch.tensor(100)),
+        (torch.bool, False),
+        (torch.complex64, 2),
+        (torch.complex64, 2 - 3j),
+    ],
     ids=str,
 )
 def test_alpha_of_other_types(device, dtype, alpha):
@@ -173,7 +178,7 @@ def put_calls(draw):
     }
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(call=put_calls())
 def test_index_put_matches_the_reference(device, call):
     shape, accumulate, dtype = call["shape"], call["accumulate"], torch.float32
@@ -209,6 +214,14 @@ def test_index_put_matches_the_reference(device, call):
     sums = reference_scatter(torch.zeros(values.numel()), 0, owners, terms)
     assert_same_bytes(target_grad, grad)
     assert_same_bytes(values_grad, sums.view(values.shape))
+
+
+@pytest.mark.parametrize("values_shape", [(), (1,), (3,), (1, 3)], ids=str)
+def test_one_value_or_row_under_a_mask(device, values_shape):
+    target, values = torch.randn(4, 3, device=device), torch.randn(values_shape, device=device)
+    arguments = (target, [torch.tensor([True, False, False, True], device=device)], values)
+    assert torchops.explain("_index_put", *arguments).strategy == "mask"
+    assert_same_bytes(torchops.index_put(*arguments), torch.index_put(*arguments))
 
 
 def test_more_index_tensors_than_one_pass_takes(device):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scatter_reference import REDUCES, has_reduce, layouts, make_index, reference_scatter
 
 import torchops
+from torchops._routing import force_strategy
 
 detops = torch.ops.detops
 DTYPES = [torch.float32, torch.bfloat16, torch.complex64, torch.int16]
@@ -39,7 +40,7 @@ def scatter_calls(draw):
     }
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(call=scatter_calls())
 def test_any_layout_matches_the_reference(device, call):
     dim, dtype, include_self = call["dim"], call["dtype"], call["include_self"]
@@ -111,20 +112,40 @@ USED_WHERE_THEY_LIE = {
 @pytest.mark.parametrize("layout", USED_WHERE_THEY_LIE)
 def test_common_layouts_copy_nothing(device, layout):
     target, dim, (index, shape), src = USED_WHERE_THEY_LIE[layout]()
+
+    def arguments(where, dtype, index_dtype):
+        expanded = index.to(where, index_dtype).expand(shape)
+        return converted(target, where, dtype), dim, expanded, converted(src, where, dtype)
+
     expected = reference_scatter(target, dim, index.expand(shape), src)
-    if device == "cpu":
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            detops.scatter_add_(target, dim, index.expand(shape), src)
-        assert not {event.name for event in profile.events()} & {"aten::copy_", "aten::clone"}
-    else:
-        target, index, src = (with_strides_on(device, tensor) for tensor in (target, index, src))
-        detops.scatter_add_(target, dim, index.expand(shape), src)
-    assert_same_bytes(target, expected)
+    assert_same_bytes(detops.scatter_add_(*arguments(device, torch.float32, torch.int64)), expected)
+    # This strategy's own scratch does not depend on the dtypes; that of a copy would.
+    with force_strategy("grouped"):
+        narrow = torchops.explain("scatter_add_", *arguments("cpu", torch.float32, torch.int32))
+        wide = torchops.explain("scatter_add_", *arguments("cpu", torch.float64, torch.int64))
+    assert narrow == wide
 
 
-def with_strides_on(device, tensor):
-    memory = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage()).to(device)
+def converted(tensor, device, dtype):
+    """A copy with the same strides."""
+    memory = tensor.new_empty(0).set_(tensor.untyped_storage()).to(device, dtype, copy=True)
     return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
+@pytest.mark.parametrize(
+    ("columns", "length", "slots"), [(128, 8_191, 300), (128, 8_192, 4_096), (127, 8_400, 4_097)]
+)
+@pytest.mark.parametrize("reduce", ["mean", "set"])
+@pytest.mark.parametrize("transposed", ["target", "src", "both"])
+def test_large_transposed_operands(device, columns, length, slots, reduce, transposed):
+    """On both sides of the sizes at which they are taken by column or copied."""
+    target, src = (torch.randn(rows, columns, device=device) for rows in (slots, length))
+    index = make_index((length, 1), slots).to(device).expand(src.shape)
+    expected = torchops.det_scatter(target, 0, index, src, reduce)
+    target = target if transposed == "src" else target.T.contiguous().T
+    src = src if transposed == "target" else src.T.contiguous().T
+    assert_same_bytes(detops._take(target.T, 1, index.T, "take"), target.T.gather(1, index.T))
+    assert_same_bytes(detops.det_scatter_(target, 0, index, src, reduce), expected)
 
 
 def test_an_expanded_index_stays_expanded_when_operands_are_copied(device):

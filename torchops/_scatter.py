@@ -47,14 +47,15 @@ def index_add(
     index: Tensor,
     source: Tensor,
     *,
-    alpha: complex = 1,
+    alpha: complex | Tensor = 1,
     out: Tensor | None = None,
 ) -> Tensor:
     """``torch.index_add``, with each sum exact and rounded once.
 
     The terms are ``alpha * source``, with ``alpha`` and each product rounded to the dtype.
     """
-    result = _index_add(input, dim, index, source, alpha)
+    factor = alpha.item() if isinstance(alpha, Tensor) else alpha
+    result = _index_add(input, dim, index, source, factor)
     return result if out is None else _write_out("index_add", result, out)
 
 

@@ -54,11 +54,11 @@ bool try_put_under_mask(const at::Tensor& out, const at::Tensor& self, const Ind
   at::DimVector mask_sizes(index.sizes());
   mask_sizes.append(trailing.size(), 1);
   const at::Tensor mask = apart_from(out, index)->to(at::kBool).view(mask_sizes);
-  if (is_single && values.is_cpu()) {
+  if (is_single && values.is_cpu() && !self.is_cpu()) {  // A copy to the GPU would wait.
     (out.is_same(self) ? out : out.copy_(self)).masked_fill_(mask, values.item());
     return true;
   }
-  const at::Tensor value = is_single ? values.view({}).to(self.scalar_type()) : values;
+  const at::Tensor value = is_single ? values.squeeze().to(self.scalar_type()) : values;
   at::Tensor written = out;
   at::where_out(written, mask, *apart_from(out, value.expand(one_position)[0]), self);
   return true;

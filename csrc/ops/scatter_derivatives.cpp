@@ -133,27 +133,36 @@ class NonlinearScatter {
     return {include_self_ ? self_wins : at::Tensor(), src_wins, counted(self_wins, src_wins)};
   }
 
-  // A term's weight is the product of the other terms: that of the nonzero ones, times the zeros.
-  // A lone other zero stays in the formula as a factor, because its derivative is not zero.
+  // A term's weight is the product of the others. With p the product of a slot's nonzero terms,
+  // that is the whole product over a nonzero term, p for a lone zero, and p times the other zero
+  // for one of two. Zeros stay in these formulas as factors, because their derivatives are not
+  // zero.
   ScatterPartials of_product() const {
-    const at::Tensor self_is_zero = self_ == 0;
-    const at::Tensor src_is_zero = src_ == 0;
-    const at::Tensor product = reduced(self_.masked_fill(self_is_zero, 1),
-                                       src_.masked_fill(src_is_zero, 1), ScatterReduce::Prod);
-    const at::Tensor zero_count = counted(self_is_zero, src_is_zero);
-    const at::Tensor zero_sum = reduced(self_.masked_fill(~self_is_zero, 0),
-                                        src_.masked_fill(~src_is_zero, 0), ScatterReduce::Sum);
-    const auto others = [&](const at::Tensor& term, const at::Tensor& is_zero,
-                            const auto& at_term) {
-      const at::Tensor nonzero = at_term(product) / term.masked_fill(is_zero, 1);
-      const at::Tensor zeros = at_term(zero_count) - is_zero.to(zero_count.scalar_type());
-      const at::Tensor lone_zero = at_term(zero_sum) - term.masked_fill(~is_zero, 0);
-      return at::where(zeros == 0, nonzero,
-                       nonzero.masked_fill((zeros != 1) | ~nonzero.isfinite(), 0) * lone_zero);
+    struct Terms {
+      explicit Terms(const at::Tensor& values)
+          : is_zero(values == 0),
+            nonzeros(at::where(is_zero, 1, values)),
+            zeros(at::where(is_zero, values, 0)) {}
+      at::Tensor is_zero, nonzeros, zeros;
     };
-    return {include_self_ ? others(self_, self_is_zero, std::identity()) : at::Tensor(),
-            others(src_, src_is_zero, [&](const at::Tensor& table) { return taken(table); }),
-            at::Tensor()};
+    const Terms self(self_);
+    const Terms src(src_);
+    const at::Tensor product = reduced(self.nonzeros, src.nonzeros, ScatterReduce::Prod);
+    const at::Tensor zero_count = counted(self.is_zero, src.is_zero);
+    const at::Tensor zero_sum = reduced(self.zeros, src.zeros, ScatterReduce::Sum);
+    // A product that only overflowed must not turn the zeros into NaN.
+    const at::Tensor finite = at::where(product.isfinite(), product, 0);
+    const at::Tensor beside_one = at::where(zero_count == 1, finite, 0);
+    const at::Tensor beside_two = at::where(zero_count == 2, finite, 0);
+    const at::Tensor whole = at::where(zero_count == 0, product, beside_one * zero_sum);
+    const at::Tensor for_zeros = at::where(zero_count == 1, product, beside_two * zero_sum);
+    const auto others = [&](const Terms& terms, const auto& of_slot) {
+      return at::where(terms.is_zero,
+                       of_slot(for_zeros).addcmul(of_slot(beside_two), terms.zeros, -1),
+                       of_slot(whole) / terms.nonzeros);
+    };
+    return {include_self_ ? others(self, std::identity()) : at::Tensor(),
+            others(src, [&](const at::Tensor& table) { return taken(table); }), at::Tensor()};
   }
 
   int64_t dim_;

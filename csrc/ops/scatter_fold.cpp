@@ -2,17 +2,53 @@
 
 #include <limits>
 
+#include "core/thresholds_folding.h"
 #include "ops/int_arrays.h"
 #include "ops/routing.h"
 
 namespace torchops::ops {
 
 Folding::Folding(const at::Tensor& table, int64_t dim, const at::Tensor& index,
-                 const at::Tensor& updates, bool as_real)
+                 const at::Tensor& updates, std::optional<ScatterReduce> reduce)
     : index_(c10::MaybeOwned<at::Tensor>::borrowed(index)),
+      index_sizes_(index.sizes()),
       dim_(dim),
       slots_(table.dim() == 0 ? 1 : table.size(dim)),
-      reals_per_element_(as_real && table.is_complex() ? 2 : 1) {
+      reals_per_element_(reduce != ScatterReduce::Prod && table.is_complex() ? 2 : 1) {
+  choose_layout(table, updates, /*widest_only=*/false);
+
+  // A large operand whose rows are strewn over memory, such as a (features, points) matrix, is
+  // several times faster to treat column by column, or else to transpose first.
+  const int64_t elements = index.numel();
+  if (elements < thresholds::kRearrangeMinElements) return;
+  const bool may_copy_table = volume(0, layout_.order.size(), Side::Table) <=
+                              thresholds::kRearrangeMaxTablePerUpdate * elements;
+  if (has_spread_columns(updates, Side::Updates) ||
+      (may_copy_table && has_spread_columns(table, Side::Table))) {
+    refuses_spread_ = {may_copy_table, true};
+    choose_layout(table, updates, /*widest_only=*/!pays_by_column(reduce));
+  }
+}
+
+bool Folding::has_spread_columns(const at::Tensor& operand, Side side) const {
+  const size_t rank = layout_.order.size();
+  const int64_t stride = merged_stride(operand, layout_.width_at, rank, side).value_or(1);
+  return std::min(stride, volume(layout_.width_at, rank, side)) * operand.element_size() >
+         thresholds::kSectorBytes;
+}
+
+bool Folding::pays_by_column(std::optional<ScatterReduce> reduce) const {
+  if (!reduce) return true;
+  // These need the updates in order, which is cheaper to find once for whole rows.
+  using enum ScatterReduce;
+  if (reduce != Sum && reduce != Mean && reduce != Amax && reduce != Amin) return false;
+  const int64_t slots = volume(layout_.length_at, layout_.width_at, Side::Table);
+  const int64_t columns = volume(0, layout_.order.size(), Side::Table) / slots;
+  return index_->is_cpu() || (slots * reals_per_element_ <= thresholds::kByColumnMaxSlots &&
+                              columns >= thresholds::kByColumnMinColumns);
+}
+
+void Folding::choose_layout(const at::Tensor& table, const at::Tensor& updates, bool widest_only) {
   Layout best;
   int64_t least = std::numeric_limits<int64_t>::max();
   const auto needs_no_copy = [&](const Dims& order, size_t width_at) {
@@ -36,6 +72,7 @@ Folding::Folding(const at::Tensor& table, int64_t dim, const at::Tensor& index,
       if (is_expanded(d)) widest.push_back(d);
     }
     if (needs_no_copy(widest, row_dims)) return;
+    if (widest_only) continue;
     // Else only trailing ones do, and the others stay in the rows with an index stride of 0.
     size_t trailing = order.size();
     while (is_expanded(order[trailing - 1])) --trailing;
@@ -50,7 +87,7 @@ bool Folding::is_expanded(int64_t d) const { return d != dim_ && index_->strides
 
 int64_t Folding::size(int64_t d, Side side) const {
   if (d == dim_ && side == Side::Table) return slots_;
-  return index_->dim() == 0 ? 1 : index_->sizes()[d];
+  return index_sizes_.empty() ? 1 : index_sizes_[d];
 }
 
 int64_t Folding::volume(size_t begin, size_t end, Side side) const {
@@ -111,15 +148,15 @@ int64_t Folding::bytes_to_copy(const at::Tensor& table, const at::Tensor& update
 // The one stride that walks the dims order[begin, end); 1 if they hold one element.
 std::optional<int64_t> Folding::merged_stride(const at::Tensor& tensor, size_t begin, size_t end,
                                               Side side) const {
+  const at::IntArrayRef strides = tensor.strides();
   int64_t stride = 1;
   int64_t elements = 1;
   for (size_t i = end; i-- > begin;) {
     const int64_t d = layout_.order[i];
     const int64_t count = size(d, side);
     if (count == 1) continue;
-    const int64_t actual = tensor.strides()[d];
-    if (elements == 1) stride = actual;
-    if (actual != stride * elements) return std::nullopt;
+    if (elements == 1) stride = strides[d];
+    if (strides[d] != stride * elements) return std::nullopt;
     elements *= count;
   }
   return stride;
@@ -131,6 +168,9 @@ std::optional<Rows> Folding::rows(const at::Tensor& operand, Side side) const {
   const auto column_stride = merged_stride(operand, width_at, layout_.order.size(), side);
   if (!row_stride || !column_stride || operand.is_conj() || operand.is_neg()) return std::nullopt;
   if (reals_per_element_ == 2 && *column_stride != 1) return std::nullopt;
+  if (refuses_spread_[static_cast<size_t>(side)] && has_spread_columns(operand, side)) {
+    return std::nullopt;
+  }
   // A lone row may have any stride; its width keeps it aligned.
   const bool lone = volume(0, width_at, side) == 1;
   // Rows serves inputs and outputs alike; kernels write only through `out`.
@@ -163,7 +203,7 @@ at::Tensor Folding::reached_part(const at::Tensor& operand, Side side) const {
 }
 
 at::Tensor Folding::allocate_dense(at::IntArrayRef shape, const at::TensorOptions& options) const {
-  at::DimVector strides(shape.size(), 1);
+  std::vector<int64_t> strides(shape.size(), 1);
   int64_t elements = 1;
   for (size_t i = layout_.order.size(); i-- > 0;) {
     strides[layout_.order[i]] = elements;

@@ -1,6 +1,8 @@
 // Folds the dims of a scatter or take into the (outer, length, inner, width) of a problem.
 #pragma once
 
+#include <array>
+
 #include "core/scatter_problem.h"
 #include "ops/torch.h"
 
@@ -16,10 +18,10 @@ class Folding {
     Updates,  // has the index's length there
   };
 
-  // The index is not empty, and outlives this. With `as_real`, complex elements become pairs of
-  // real ones.
+  // The index is not empty, and outlives this. A take has no `reduce`. Except in a product, a
+  // complex element becomes a pair of real ones.
   Folding(const at::Tensor& table, int64_t dim, const at::Tensor& index, const at::Tensor& updates,
-          bool as_real);
+          std::optional<ScatterReduce> reduce);
 
   int64_t width() const;
 
@@ -45,6 +47,9 @@ class Folding {
     size_t length_at = 0, width_at = 0;
   };
 
+  void choose_layout(const at::Tensor& table, const at::Tensor& updates, bool widest_only);
+  bool has_spread_columns(const at::Tensor& operand, Side side) const;
+  bool pays_by_column(std::optional<ScatterReduce> reduce) const;
   bool is_expanded(int64_t d) const;
   int64_t size(int64_t d, Side side) const;
   int64_t volume(size_t begin, size_t end, Side side) const;
@@ -58,9 +63,12 @@ class Folding {
   int64_t bytes_to_copy(const at::Tensor& table, const at::Tensor& updates) const;
 
   c10::MaybeOwned<at::Tensor> index_;
+  at::IntArrayRef index_sizes_;
   int64_t dim_, slots_;
   int64_t reals_per_element_;
   Layout layout_;
+  // For each side: an operand with spread columns counts as not fitting.
+  std::array<bool, 2> refuses_spread_{};
 };
 
 }  // namespace torchops::ops

@@ -59,7 +59,7 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
 
   const bool as_real = options.reduce != ScatterReduce::Prod;
   const at::ScalarType type = self.scalar_type();
-  const Folding folding(out, dim, index, src, as_real);
+  const Folding folding(out, dim, index, src, options.reduce);
   ScatterProblem problem;
   problem.op = options.op;
   problem.dtype = dtype_of(options.op, as_real ? c10::toRealValueType(type) : type);
@@ -77,15 +77,13 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
   const bool reaches_all = folding.reaches_all_of(self);
   if (!reaches_all && !in_place) out.copy_(self);
   // Where `out` does not fit, the kernel writes a stand-in.
-  at::Tensor written = folding.rows(out, Table) ? out : folding.allocate(out.options(), Table);
-  problem.out = folding.fit(written, Table);
-  const bool has_stand_in = !written.is_same(out);
-  const std::optional<Rows> self_rows = folding.rows(self, Table);
-  if (self_rows) {
-    problem.self = *self_rows;
-  } else {
-    folding.reached_part(written, Table).copy_(folding.reached_part(self, Table));
-    problem.self = problem.out;
+  const std::optional<Rows> out_rows = folding.rows(out, Table);
+  at::Tensor stand_in = out_rows ? at::Tensor() : folding.allocate(out.options(), Table);
+  problem.out = out_rows ? *out_rows : folding.fit(stand_in, Table);
+  const std::optional<Rows> self_rows = in_place ? out_rows : folding.rows(self, Table);
+  problem.self = self_rows.value_or(problem.out);
+  if (!self_rows) {
+    folding.reached_part(out_rows ? out : stand_in, Table).copy_(folding.reached_part(self, Table));
   }
 
   at::Tensor positions;
@@ -97,7 +95,7 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
   run_with_logical_positions(options.op, index, problem.index.slots,
                              [&] { run_scatter(problem, self.device()); });
 
-  if (has_stand_in) folding.reached_part(out, Table).copy_(written);
+  if (!out_rows) folding.reached_part(out, Table).copy_(stand_in);
   if (extras.positions == nullptr) return;
   if (reaches_all) {
     *extras.positions = positions.contiguous().view(self.sizes());
@@ -123,7 +121,7 @@ at::Tensor take_from(const char* op, const at::Tensor& table, int64_t dim,
   if (index.numel() == 0) return out;
   check_has_slots(op, table, dim);
 
-  const Folding folding(table, dim, index, out, /*as_real=*/true);
+  const Folding folding(table, dim, index, out, std::nullopt);
   at::Tensor fitted_index = index;
   at::Tensor fitted_table = table;
   at::Tensor written = folding.rows(out, Updates) ? out : folding.allocate(out.options(), Updates);
