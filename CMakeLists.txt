@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(torchops LANGUAGES CXX)
 
 option(TORCHOPS_WITH_CUDA "Build the CUDA kernels" OFF)
+option(TORCHOPS_UNITY "Compile the operators in batches, which share torch's templates" OFF)
 set(TORCH_ROOT "" CACHE PATH "The folder of the torch package that will import the extension")
 
 if(NOT EXISTS "${TORCH_ROOT}/version.py")
@@ -22,11 +23,8 @@ add_compile_options(-std=c++20)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/cpu/*.cpp)
-if(kernel_sources)
-  add_library(torchops_host OBJECT ${kernel_sources})
-  target_compile_options(torchops_host PRIVATE -O3 -fno-math-errno -fno-trapping-math)
-  set(host_library torchops_host)
-endif()
+add_library(torchops_host OBJECT ${kernel_sources})
+target_compile_options(torchops_host PRIVATE -O3 -fno-math-errno -fno-trapping-math)
 
 file(GLOB ops_sources CONFIGURE_DEPENDS csrc/ops/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${ops_sources})
@@ -37,8 +35,9 @@ target_include_directories(_C SYSTEM PRIVATE
 target_precompile_headers(_C PRIVATE
   <ATen/ATen.h> <ATen/ExpandUtils.h> <torch/csrc/autograd/VariableTypeUtils.h>
   <torch/csrc/autograd/functions/utils.h> <torch/library.h>)
+set_target_properties(_C PROPERTIES UNITY_BUILD ${TORCHOPS_UNITY} UNITY_BUILD_BATCH_SIZE 8)
 target_link_directories(_C PRIVATE ${TORCH_ROOT}/lib)
-target_link_libraries(_C PRIVATE ${host_library} OpenMP::OpenMP_CXX c10 torch_cpu)
+target_link_libraries(_C PRIVATE torchops_host OpenMP::OpenMP_CXX c10 torch_cpu)
 # `import torch` comes first and loads its libraries, wherever they are installed.
 set_target_properties(_C PROPERTIES SKIP_BUILD_RPATH ON)
 

@@ -89,6 +89,7 @@ def run_cmake(torch: Any, nvcc: Path | None, target: str) -> Path:
     settings: dict[str, object] = {
         "Python_EXECUTABLE": sys.executable,
         "TORCH_ROOT": Path(torch.__file__).parent,
+        "TORCHOPS_UNITY": "ON",
         "TORCHOPS_WITH_CUDA": "ON" if nvcc else "OFF",
         **(cuda_settings(torch, nvcc) if nvcc else {}),
     }

@@ -6,6 +6,7 @@ The sanitized processes load this module as a pytest plugin.
 import argparse
 import os
 import random
+import re
 import subprocess
 import sys
 import time
@@ -64,6 +65,15 @@ def find_sanitizer() -> str:
     raise SystemExit("sanitize: compute-sanitizer is not on PATH or under CUDA_HOME")
 
 
+def digest(log: str) -> list[str]:
+    """The distinct findings, their kernels and tests, and both programs' verdicts."""
+    findings = re.findall(r"={9} +(at .*|Host Frame: test_.*)|={9} (\w.*)|^(FAILED .*)", log, re.M)
+    lines = dict.fromkeys("".join(groups)[:160] for groups in findings)
+    details = [line for line in lines if not re.search("COMPUTE-SANITIZER|SUMMARY", line)]
+    verdicts = re.findall(r"^\d+ \w+.* in [\d.]+s.*|out of time|\w+ SUMMARY.*", log, re.M)
+    return details[:15] + verdicts
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("./dev sanitize", description=__doc__, allow_abbrev=False)
     parser.add_argument("--tool", action="append", choices=TOOLS, help="default: all three")
@@ -88,10 +98,8 @@ def main() -> int:
             status = subprocess.call(
                 command, cwd=ROOT, env=os.environ | settings, stdout=file, stderr=file
             )
-        lines = log.read_text(errors="replace").splitlines()
-        findings = [line for line in lines if line.startswith(("=========", "FAILED", "ERROR"))]
-        shown = [*findings[:-1][:12], *lines[-3:]] if status else lines[-2:]
-        print(f"{tool} {shard + 1}/{options.shards}: exit {status}, {log}", *shown, sep="\n  ")
+        heading = f"{tool} {shard + 1}/{options.shards}: exit {status}, {log}"
+        print(heading, *digest(log.read_text(errors="replace")), sep="\n  ")
         return status
 
     runs = [(tool, shard) for tool in options.tool or TOOLS for shard in range(options.shards)]
