@@ -36,6 +36,10 @@ target_precompile_headers(_C PRIVATE
   <ATen/ATen.h> <ATen/ExpandUtils.h> <torch/csrc/autograd/VariableTypeUtils.h>
   <torch/csrc/autograd/functions/utils.h> <torch/library.h>)
 set_target_properties(_C PROPERTIES UNITY_BUILD ${TORCHOPS_UNITY} UNITY_BUILD_BATCH_SIZE 8)
+if(TORCHOPS_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Once it is inlined, GCC takes c10::SmallVector's empty buffer for an uninitialized read.
+  target_compile_options(_C PRIVATE -Wno-maybe-uninitialized)
+endif()
 target_link_directories(_C PRIVATE ${TORCH_ROOT}/lib)
 target_link_libraries(_C PRIVATE torchops_host OpenMP::OpenMP_CXX c10 torch_cpu)
 # `import torch` comes first and loads its libraries, wherever they are installed.
