@@ -19,6 +19,8 @@ from torch._inductor.fx_utils import get_node_storage
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
+from . import gather_fusion
+
 aten = torch.ops.aten
 
 _MARK = "torchops_exact"
@@ -84,11 +86,16 @@ class _MarkingPass(CustomGraphPass):
                 node.meta[_MARK] = True
                 if node.target is aten._unsafe_index_put.default:
                     node.target = aten.index_put.default
+        gather_fusion.fuse_gathers(graph)
 
     def uuid(self) -> Any:
         theirs = [p.uuid() if isinstance(p, CustomGraphPass) else None for p in self.users]
         # A pass without a uuid turns Inductor's caches off, as it does without the patch.
-        return (get_hash_for_files((__file__,)), *theirs) if all(theirs) else None
+        return (
+            (get_hash_for_files((__file__, gather_fusion.__file__)), *theirs)
+            if all(theirs)
+            else None
+        )
 
 
 def _call_aten(op: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
@@ -149,7 +156,7 @@ def _with_exact_lowerings(inner_compile: Callable[..., Any]) -> Callable[..., An
     @functools.wraps(inner_compile)
     def compile_graph(*args: Any, **kwargs: Any) -> Any:
         in_place = {op: form for op, form in _SCATTERS.items() if form is not None}
-        ops = {*_SCATTERS, *in_place.values(), *_REDUCTIONS, *_KEPT_WHOLE}
+        ops = {*_SCATTERS, *in_place.values(), *_REDUCTIONS, *_KEPT_WHOLE, gather_fusion.GATHER_ADD}
         with (
             _extended(lowering.lowerings, {op: _lowering_for(op) for op in ops}),
             _extended(reinplace.inplaceable_ops, {op: _in_place_rule(op) for op in in_place}),

@@ -1,0 +1,107 @@
+"""Fuses message passing, ``out[index] += weights[:, None] * table[rows]``, into one operator.
+
+Inductor never stores the messages when it generates the scatter itself. A call of torchops would
+need them all in memory, which for a large graph costs more than the sum.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+aten = torch.ops.aten
+
+GATHER_ADD = torch.ops.detops._gather_add.default
+
+# Smaller messages stay in the L2 cache, and grouping the index costs about ten more launches.
+MIN_MESSAGE_BYTES = 32 << 20
+# Grouping moves about this much for each update, so narrower rows save nothing.
+MIN_ROW_BYTES = 64
+
+
+class _RowIndex(NamedTuple):
+    node: Node  # one value for each row of the messages
+    wraps: bool  # whether negative values count from the end
+
+
+def _value(node: Any) -> Any:
+    return node.meta.get("val") if isinstance(node, Node) else None
+
+
+def _is_column(node: Any, matrix: torch.Tensor) -> bool:
+    value = _value(node)
+    return isinstance(value, torch.Tensor) and statically_known_true(
+        sym_eq(tuple(value.shape), (matrix.shape[0], 1))
+    )
+
+
+def _row_index(node: Node, messages: torch.Tensor) -> _RowIndex | None:
+    """The index of a gather or scatter, if it selects whole rows of a matrix."""
+    args: Any = node.args
+    table = _value(args[0])
+    if table.dim() != 2 or not statically_known_true(table.shape[1] == messages.shape[1]):
+        return None
+    if node.target in (aten.index.Tensor, aten.index_put.default):
+        index, wraps = args[1][0] if len(args[1]) == 1 else None, True
+    elif args[1] in (0, -2):
+        index, wraps = args[2], False
+    else:
+        return None
+    value = _value(index)
+    if value is None or value.is_floating_point() or value.itemsize < 4:
+        return None
+    if value.device != table.device or not statically_known_true(
+        sym_eq(tuple(value.shape), tuple(messages.shape)[: value.dim()])
+    ):
+        return None
+    if node.target in (aten.gather.default, aten.scatter_add.default):
+        expands = index.target is aten.expand.default and _is_column(index.args[0], messages)
+        return _RowIndex(index.args[0], wraps) if expands else None
+    return _RowIndex(index, wraps) if value.dim() == 1 else None
+
+
+def _messages_of(node: Node) -> Any:
+    if node.target in (aten.scatter_add.default, aten.index_add.default):
+        return node.args[3] if node.kwargs.get("alpha", 1) == 1 else None
+    accumulates = node.target is aten.index_put.default and node.args[3:] == (True,)
+    return node.args[2] if accumulates else None
+
+
+def _is_worth_fusing(messages: torch.Tensor) -> bool:
+    # A size that depends on data has no hint, and is taken to be large.
+    count, width = (n if isinstance(n, int) else n.node.hint or 1 << 20 for n in messages.shape)
+    row_bytes = width * messages.itemsize
+    return row_bytes >= MIN_ROW_BYTES and count * row_bytes >= MIN_MESSAGE_BYTES
+
+
+def _fused_arguments(scatter: Node) -> tuple[Any, ...] | None:
+    node = _messages_of(scatter)
+    messages = _value(node)
+    if messages is None or messages.dim() != 2 or not messages.is_floating_point():
+        return None
+    if len(node.users) > 1 or not _is_worth_fusing(messages):
+        return None
+    gather, weights = node, None
+    if node.target is aten.mul.Tensor:
+        gather, weights = node.args[::-1] if _is_column(node.args[0], messages) else node.args
+        if not _is_column(weights, messages) or _value(weights).dtype != messages.dtype:
+            return None
+    if getattr(gather, "target", None) not in (aten.index.Tensor, aten.gather.default):
+        return None
+    index, rows = _row_index(scatter, messages), _row_index(gather, messages)
+    if index is None or rows is None or _value(gather).dtype != messages.dtype:
+        return None
+    return (scatter.args[0], *index, gather.args[0], *rows, weights)
+
+
+def fuse_gathers(graph: Graph) -> None:
+    for node in list(graph.nodes):
+        if (arguments := _fused_arguments(node)) is not None:
+            messages = _messages_of(node)
+            with graph.inserting_before(node):
+                fused = graph.call_function(GATHER_ADD, arguments)
+            fused.meta["val"] = node.meta["val"]
+            node.replace_all_uses_with(fused)
+            graph.erase_node(node)
+            graph.erase_node(messages)
