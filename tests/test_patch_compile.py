@@ -52,7 +52,20 @@ def test_compiled_forward_and_backward_have_the_eager_bits(device):
 
 
 def test_large_message_passing_is_fused_and_keeps_its_bits(device, monkeypatch):
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._inductor.decomposition import decompositions
+
     from torchops._patching import gather_fusion
+
+    def fuse_only(module, inputs):
+        gather_fusion.fuse_gathers(module.graph)
+        module.recompile()
+        return module
+
+    # Generating C++ would take most of this file's time.
+    as_indexing = {op: decompositions[op] for op in [torch.ops.aten.index_select.default]}
+    cheap = aot_autograd(fw_compiler=fuse_only, decompositions=as_indexing)
+    backend = "inductor" if device == "cuda" else cheap
 
     def pass_messages(x, weights, sources, targets):
         rows = targets[:, None].expand(-1, x.shape[1])
@@ -69,7 +82,7 @@ def test_large_message_passing_is_fused_and_keeps_its_bits(device, monkeypatch):
     with torchops.patch(strict=True), torch._inductor.config.patch(force_disable_caches=True):
         expected = run(pass_messages)
         with torchops.patch() as unfused:
-            results = run(torch.compile(pass_messages, dynamic=True))
+            results = run(torch.compile(pass_messages, backend=backend, dynamic=True))
     assert not unfused.served
     for result, eager in zip(results, expected, strict=True):
         assert_same_bytes(result, eager)

@@ -83,7 +83,11 @@ def _fused_arguments(scatter: Node) -> tuple[Any, ...] | None:
     if len(node.users) > 1 or not _is_worth_fusing(messages):
         return None
     gather, weights = node, None
-    if node.target is aten.mul.Tensor:
+    if node.target is aten.expand.default:  # index_add's gradient expands to the same shape
+        gather = node.args[0]
+        if not statically_known_true(sym_eq(tuple(_value(gather).shape), tuple(messages.shape))):
+            return None
+    elif node.target is aten.mul.Tensor:
         gather, weights = node.args[::-1] if _is_column(node.args[0], messages) else node.args
         if not _is_column(weights, messages) or _value(weights).dtype != messages.dtype:
             return None
