@@ -17,6 +17,8 @@ inline constexpr int64_t kCpuTableMaxElements = 1 << 18;
 inline constexpr int64_t kCpuTableMinUpdatesPerKey = 2;
 // A table for one range of keys fits the second-level cache.
 inline constexpr int64_t kCpuRangeTableElements = 1 << 15;
+// Short slices share a table up to this size, which fits the first-level cache.
+inline constexpr int64_t kCpuSliceTableElements = 1 << 10;
 // One thread can write to this many places in turn without missing its TLB.
 inline constexpr int64_t kCpuPartitionBuckets = 256;
 // Groups up to this long are never split: merging the pieces would cost as much as adding them.

@@ -10,6 +10,14 @@
 #define TORCHOPS_INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+// TORCHOPS_VECTORIZED with a version for AVX-512, for the few loops that repay its compile time.
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__)
+#define TORCHOPS_WIDELY_VECTORIZED \
+  __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+#define TORCHOPS_WIDELY_VECTORIZED
+#endif
+
 namespace torchops::cpu {
 
 // A view. Lane is an aggregate of one to three members of the type Lane::Word.

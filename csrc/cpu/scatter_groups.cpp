@@ -5,89 +5,11 @@
 #include <mutex>
 
 #include "core/thresholds_cpu_scatter.h"
-#include "cpu/scatter_reducers.h"
-#include "cpu/scatter_rows.h"
+#include "cpu/scatter_gather.h"
 #include "cpu/scatter_strategies.h"
 
 namespace torchops::cpu {
 namespace {
-
-// The terms at the places of a GroupList.
-template <typename T>
-struct Terms {
-  Rows src;
-  IntArray order, source_rows;
-  const T* weights;
-  int64_t last_place;
-
-  TORCHOPS_INLINE int64_t update(int64_t place) const { return order ? order[place] : place; }
-
-  TORCHOPS_INLINE const T* row(int64_t update, int64_t column) const {
-    return src.at<T>(source_rows ? source_rows[update] : update, column);
-  }
-
-  TORCHOPS_INLINE T weighted(T element, int64_t update) const {
-    if constexpr (kIsFloat<T>) {
-      if (weights != nullptr) return rounded_product(weights[update], element);
-    }
-    return element;
-  }
-
-  // Two steps, since the number and weight of a source row are themselves out of order.
-  TORCHOPS_INLINE void prefetch(int64_t place, int64_t column, int64_t columns) const {
-    if (order && source_rows) {
-      const int64_t far = update(lesser(place + 2 * kPrefetchRows, last_place));
-      __builtin_prefetch(static_cast<const char*>(source_rows.data) +
-                         far * (source_rows.wide ? 8 : 4));
-    }
-    const int64_t near = update(lesser(place + kPrefetchRows, last_place));
-    if (weights != nullptr) __builtin_prefetch(weights + near);
-    prefetch_row(row(near, column), src.column_stride == 1 ? columns * int64_t{sizeof(T)} : 1);
-  }
-};
-
-// Sets the lanes to the reduction of `places`, for at most kTileColumns columns.
-template <typename Reducer, typename T = typename Reducer::Element>
-TORCHOPS_VECTORIZED void gather_tile(const Reducer reducer, const Terms<T>& shared_terms,
-                                     Range places, Range columns, LanesOf<Reducer> lanes) {
-  const Terms<T> terms = shared_terms;  // so that stores to the lanes cannot change it
-  const int64_t size = columns.end - columns.begin;
-  if (size < kMinVectorRun) {
-    for (int64_t i = 0; i < size; ++i) {
-      auto lane = Reducer::kEmpty;
-      for (int64_t place = places.begin; place < places.end; ++place) {
-        terms.prefetch(place, columns.begin + i, 1);
-        const int64_t update = terms.update(place);
-        reducer.add(lane, terms.weighted(*terms.row(update, columns.begin + i), update), update);
-      }
-      lanes.store(i, lane);
-    }
-    return;
-  }
-  lanes.fill(size, Reducer::kEmpty);
-  alignas(64) T staged[kTileColumns];
-  for (int64_t place = places.begin; place < places.end; ++place) {
-    terms.prefetch(place, columns.begin, size);
-    const int64_t update = terms.update(place);
-    const T* row = terms.row(update, columns.begin);
-    if (terms.src.column_stride != 1) {
-      for (int64_t i = 0; i < size; ++i) staged[i] = row[i * terms.src.column_stride];
-      row = staged;
-    }
-    if constexpr (kIsFloat<T>) {
-      if (terms.weights != nullptr) {
-        const T weight = terms.weights[update];
-        TORCHOPS_INDEPENDENT
-        for (int64_t i = 0; i < size; ++i) {
-          const BitsOf<T> product = to_bits(rounded_product(weight, row[i]));
-          memcpy(staged + i, &product, sizeof(T));
-        }
-        row = staged;
-      }
-    }
-    add_row(reducer, lanes, row, size, update);
-  }
-}
 
 template <typename Reducer>
 class GroupReduction {

@@ -228,8 +228,7 @@ bool scatter_tables(const ScatterProblem& problem, int workers) {
 int64_t keys_per_slice_table(const ScatterProblem& problem, int workers) {
   const ScatterIndex& index = problem.index;
   const int64_t slice_keys = index.slots * index.inner;
-  // A quarter of the usual size, since nothing is gained by holding more slices at once.
-  const int64_t fitting = thresholds::kCpuRangeTableElements / (4 * slice_keys * problem.width);
+  const int64_t fitting = thresholds::kCpuSliceTableElements / (slice_keys * problem.width);
   return slice_keys * greater<int64_t>(lesser(fitting, index.outer / (4 * int64_t{workers})), 1);
 }
 

@@ -81,28 +81,76 @@ TORCHOPS_INLINE void add_to_lanes(Lanes<SumLane<T>> lanes, const T* terms, int64
   }
 }
 
-// out[i] = lane i plus start[i], over `divisor`, the number of terms, if kMean. Where that is not
-// proved, or start[i] is -0 or NaN, whose bits a scatter may have to keep, it makes unproved[i]
-// nonzero and leaves start[i] in out[i]. Returns whether all are proved. `start` may be `out`.
+namespace lane_steps {
+
+// A scatter keeps these bits of its target if the updates total zero.
+template <typename T>
+TORCHOPS_INLINE bool may_be_kept(BitsOf<T> start) {
+  return (start == Format<T>::kSign) | is_nan(from_bits<T>(start));
+}
+
+// Whether each lane plus its start is an exact double, as with most data, and no start may be kept.
+template <typename T>
+TORCHOPS_INLINE bool are_exact(Lanes<SumLane<T>> lanes, const T* start, int64_t count) {
+  uint64_t slack_bits = 0;
+  BitsOf<T> kept = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    SumLane<T> lane = lanes.load(i);
+    lane.add(start[i]);
+    slack_bits |= to_bits(lane.slack);  // A NaN in `start` shows here.
+  }
+  for (int64_t i = 0; i < count; ++i) kept |= to_bits(start[i]) == Format<T>::kSign ? 1 : 0;
+  return slack_bits == 0 && kept == 0;
+}
+
 template <bool kMean, typename T>
-TORCHOPS_VECTORIZED bool try_round_lanes(Lanes<SumLane<T>> lanes, const T* start, int64_t divisor,
-                                         int64_t count, T* out, BitsOf<T>* unproved) {
+TORCHOPS_INLINE bool try_round(const BoundedSum<T>& sum, int64_t divisor, T& result) {
+  // A lane holds fewer terms than the limit; saying so takes a branch out of the loops.
+  return kMean ? sum.try_round_mean(lesser(divisor, kMaxBoundedCount), result)
+               : sum.try_round(result);
+}
+
+// Stores bits, since a loop that stores a struct does not vectorize.
+template <typename T>
+TORCHOPS_INLINE void store_bits(T* place, BitsOf<T> bits) {
+  memcpy(place, &bits, sizeof(T));
+}
+
+}  // namespace lane_steps
+
+// out[i] = lane i plus start[i], over `divisor`, the number of terms, if kMean. Returns whether all
+// are proved. If not, unproved[i] is nonzero and out[i] is start[i] for those that are not, and
+// where start[i] is -0 or NaN. `start` may be `out`.
+template <bool kMean, typename T>
+TORCHOPS_WIDELY_VECTORIZED bool try_round_lanes(Lanes<SumLane<T>> lanes, const T* start,
+                                                int64_t divisor, int64_t count, T* out,
+                                                BitsOf<T>* unproved) {
   using Bits = BitsOf<T>;
-  // A lane holds fewer terms than this; saying so takes a branch out of the loop.
-  const int64_t terms = lesser(divisor, kMaxBoundedCount);
+  if constexpr (sizeof(T) < sizeof(double)) {
+    // An interval of one point takes less than half the work. A look at the first lane spares
+    // data that is seldom exact the whole test.
+    if (count > 0 && lanes.load(0).slack == 0 && lane_steps::are_exact(lanes, start, count)) {
+      TORCHOPS_INDEPENDENT
+      for (int64_t i = 0; i < count; ++i) {
+        const double sum = lanes.load(i).sum + to_double(start[i]);
+        T result;
+        lane_steps::try_round<kMean>(BoundedSum<T>{sum, sum}, divisor, result);
+        lane_steps::store_bits(out + i, to_bits(result));
+      }
+      return true;
+    }
+  }
   TORCHOPS_INDEPENDENT
   for (int64_t i = 0; i < count; ++i) {
     const Bits first = to_bits(start[i]);
     SumLane<T> lane = lanes.load(i);
     lane.add(from_bits<T>(first));
     T result;
-    const bool rounded =
-        kMean ? lane.bounded().try_round_mean(terms, result) : lane.bounded().try_round(result);
+    const bool rounded = lane_steps::try_round<kMean>(lane.bounded(), divisor, result);
     // Selects between numbers vectorize; logic on these conditions does not.
-    const Bits special = (first == Format<T>::kSign) | is_nan(from_bits<T>(first)) ? first : 0;
-    const Bits failed = rounded ? special : static_cast<Bits>(first | 1);
-    const Bits bits = failed != 0 ? first : to_bits(result);
-    memcpy(out + i, &bits, sizeof(T));
+    const Bits kept = lane_steps::may_be_kept<T>(first) ? first : 0;
+    const Bits failed = rounded ? kept : static_cast<Bits>(first | 1);
+    lane_steps::store_bits(out + i, failed != 0 ? first : to_bits(result));
     unproved[i] = failed;
   }
   // Within the loop above, this would stop GCC from vectorizing it.
