@@ -70,13 +70,18 @@ def random_value(draw, dtype):
 
 def terms_near_a_tie(draw, dtype, count, divisor):
     """`count` values whose sum over `divisor` is halfway between two values, or just off that."""
-    _, quantum, _ = format_of(dtype)
+    precision, quantum, _ = format_of(dtype)
     value, last_place = random_value(draw, dtype)
-    nudge = last_place / 2 ** draw.choice([2, 20, 29, 30, 52, 53, 54, 64, 106, 128, 3000])
+    lost_in_double = [abs(53 - precision + step) for step in range(-2, 4)]
+    nudge = last_place / 2 ** draw.choice([2, 20, 52, 53, 54, 64, 106, 128, 3000, *lost_in_double])
     nudge = draw.choice([-1, 0, 1]) * max(nudge, Fraction(2) ** quantum)
-    rest = draw.choice([-1, 1]) * ((value + last_place / 2) * divisor + nudge)
+    rest = draw.choice([-1, 1]) * (value + last_place / 2) * divisor + nudge
     largest = torch.finfo(dtype).max
     terms = []
+    if count > 3 and draw.random() < 0.5:  # The nudge as the last bit of a larger term.
+        carrier = min(nudge * 2 ** (precision - 1), Fraction(largest) / 2, key=abs)
+        terms = [round_once(carrier + nudge, dtype), -round_once(carrier, dtype)]
+        rest -= sum(map(Fraction, terms))
     while len(terms) < count and (term := round_once(rest, dtype)) != 0:
         terms.append(max(min(term, largest), -largest))
         rest -= Fraction(terms[-1])
