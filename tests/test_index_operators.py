@@ -154,6 +154,8 @@ def test_bad_indices_are_named_once(device, length):
     bad[-1] = -1
     with raises_index_error(r"index_add\(\): index -1 "):
         torchops.index_add(target[0], 0, bad, ones)
+    with raises_index_error(r"index_add\(\): index -1 "):
+        torchops.index_add(target[:, :0], 0, bad, ones.new_empty(length, 0))
     with pytest.raises(IndexError, match="dim 1 has size 0"):
         torchops.index_put(target[:, :0], (good, good), ones)
 

@@ -8,6 +8,8 @@ import textwrap
 import pytest
 import torch
 from exact import assert_same_bytes, raises_index_error
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scatter_reference import make_index, routes
 
 import torchops
@@ -195,3 +197,25 @@ def test_overlap_that_pytorch_allows_reads_the_old_values(device):
     index = torch.randperm(5_000, device=device)
     expected = torchops.scatter_add(rows, 0, index, rows)
     assert_same_bytes(detops.scatter_add_(rows, 0, index, memory[::2]), expected)
+
+
+any_shape = st.lists(st.sampled_from([0, 1, 1, 2, 2, 2, 3]), max_size=2)
+
+
+@settings(max_examples=150)
+@given(shapes=st.tuples(any_shape.filter(all), any_shape, any_shape), dim=st.integers(-3, 2))
+def test_accepts_and_refuses_the_shapes_that_pytorch_does(device, shapes, dim):
+    def outcome(library, name, where):
+        target, index, src = (
+            torch.full(shape, value, device=where)
+            for shape, value in zip(shapes, (5, 0, 1), strict=True)
+        )
+        try:
+            if name == "index_put":
+                return library.index_put(target, (index,), src, accumulate=True).tolist()
+            return getattr(library, name)(target, dim, index, src).tolist()
+        except (IndexError, RuntimeError):
+            return "refused"
+
+    for name in ("scatter_add", "index_add", "index_put"):
+        assert outcome(torchops, name, device) == outcome(torch, name, "cpu"), name

@@ -30,6 +30,10 @@ int64_t check_slice_scatter(const at::Tensor& self, int64_t dim, const at::Tenso
   TORCH_SYM_CHECK(index.sym_numel().sym_eq(scatter_size(source, dim)), op, "(): index has ",
                   index.sym_numel(), " elements but source has ", scatter_size(source, dim),
                   " along dim ", dim);
+  if (is_known_empty(source) && !is_known_empty(index)) {
+    // No kernel would read the index of empty slices, and a bad one must not pass silently.
+    take(op, at::zeros({}, index.options()).expand_symint({self.sym_size(dim)}), 0, index);
+  }
   return dim;
 }
 
