@@ -56,7 +56,7 @@ class History {
   History& operator=(const History&) = delete;
 
   // Only now is everything saved, so the user's hooks, which may throw, run here.
-  ~History() noexcept(false) {
+  ~History() noexcept(false) {  // NOLINT(bugprone-unsafe-to-allow-exceptions)
     if (attached_ && std::uncaught_exceptions() == 0) announce_autograd_node(attached_);
   }
 

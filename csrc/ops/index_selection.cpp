@@ -131,8 +131,7 @@ void Selection::order_dims(const IndexedDims& dims, const at::Tensor& table) {
   table_order_.resize(table.dim());
   std::iota(table_order_.begin(), table_order_.end(), 0);
   if (dims.entries.size() > 1) {
-    std::ranges::stable_sort(table_order_, std::greater(),
-                             [&](int64_t d) { return table.stride(d); });
+    std::ranges::sort(table_order_, {}, [&](int64_t d) { return std::pair(-table.stride(d), d); });
   }
   const auto is_indexed = [&](int64_t d) { return dims.contains(d); };
   lead_ = std::ranges::find_if(table_order_, is_indexed) - table_order_.begin();

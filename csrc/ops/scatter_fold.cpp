@@ -80,7 +80,7 @@ void Folding::choose_layout(const at::Tensor& table, const at::Tensor& updates, 
       if (needs_no_copy(order, trailing)) return;
     }
   }
-  layout_ = best;
+  layout_ = std::move(best);
 }
 
 bool Folding::is_expanded(int64_t d) const { return d != dim_ && index_->strides()[d] == 0; }
