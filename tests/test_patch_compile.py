@@ -52,20 +52,7 @@ def test_compiled_forward_and_backward_have_the_eager_bits(device):
 
 
 def test_large_message_passing_is_fused_and_keeps_its_bits(device, monkeypatch):
-    from torch._dynamo.backends.common import aot_autograd
-    from torch._inductor.decomposition import decompositions
-
     from torchops._patching import gather_fusion
-
-    def fuse_only(module, inputs):
-        gather_fusion.fuse_gathers(module.graph)
-        module.recompile()
-        return module
-
-    # Generating C++ would take most of this file's time.
-    as_indexing = {op: decompositions[op] for op in [torch.ops.aten.index_select.default]}
-    cheap = aot_autograd(fw_compiler=fuse_only, decompositions=as_indexing)
-    backend = "inductor" if device == "cuda" else cheap
 
     def pass_messages(x, weights, sources, targets):
         rows = targets[:, None].expand(-1, x.shape[1])
@@ -79,10 +66,10 @@ def test_large_message_passing_is_fused_and_keeps_its_bits(device, monkeypatch):
     monkeypatch.setattr(gather_fusion, "MIN_MESSAGE_BYTES", 0)
     x, weights = torch.randn(5, 16, device=device).requires_grad_(), torch.rand(90, device=device)
     sources, targets = torch.randint(-5, 5, (90,)).to(device), torch.randint(5, (90,)).to(device)
-    with torchops.patch(strict=True), torch._inductor.config.patch(force_disable_caches=True):
+    with torchops.patch(strict=True):
         expected = run(pass_messages)
         with torchops.patch() as unfused:
-            results = run(torch.compile(pass_messages, backend=backend, dynamic=True))
+            results = run(torch.compile(pass_messages, dynamic=True))
     assert not unfused.served
     for result, eager in zip(results, expected, strict=True):
         assert_same_bytes(result, eager)
