@@ -180,8 +180,9 @@ def test_opcheck(device, reduce):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_compiled_calls_give_the_same_bytes(device, backend):
+def test_compiled_calls_give_the_same_bytes(device):
+    backend = "inductor" if device == "cuda" else "aot_eager"  # Compiling C++ takes far longer.
+
     def call(x):
         return torchops.reduce_axis(x, 0, "mean"), torchops.argreduce(x, 1).values
 

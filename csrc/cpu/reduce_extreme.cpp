@@ -8,15 +8,22 @@ namespace {
 
 template <typename Bits>
 TORCHOPS_INLINE Bits largest_key(const ExtremeKeys<Bits>& keys, const Bits* data, int64_t count) {
+  const Ordering<Bits>& ordering = keys.ordering;
   Bits largest = 0;
-  if (keys.ordering.is_float()) {
-    for (int64_t i = 0; i < count; ++i) largest = greater(largest, keys.ordering.key(data[i]));
-  } else {
+  if (!ordering.is_float()) {
     for (int64_t i = 0; i < count; ++i) {
-      largest = greater<Bits>(largest, (data[i] & keys.mask) ^ keys.ordering.flip);
+      largest = greater<Bits>(largest, (data[i] & keys.mask) ^ ordering.flip);
     }
+    return largest;
   }
-  return largest;
+  // Ordering::key, with the test for NaN taken out of the loop so that it vectorizes.
+  Bits magnitude = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto signs = static_cast<Bits>(-(data[i] >> (8 * sizeof(Bits) - 1)));
+    largest = greater<Bits>(largest, data[i] ^ ordering.flip ^ (signs & ordering.flip_negative));
+    magnitude = greater<Bits>(magnitude, data[i] & Ordering<Bits>::kMagnitude);
+  }
+  return magnitude > ordering.infinity ? Ordering<Bits>::kAll : largest;
 }
 
 template <typename Bits>

@@ -16,6 +16,12 @@ namespace torchops::cpu {
 
 struct UsualArithmetic {};
 
+// The processor's own prefetcher stops at each page. An address past the data is harmless.
+TORCHOPS_INLINE void prefetch_ahead(const void* address) {
+  constexpr uintptr_t kBytes = 2048;
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kBytes));
+}
+
 // Lanes on the stack, uninitialized.
 template <typename Lane>
 struct TileLanes {
@@ -68,8 +74,19 @@ template <typename Reducer, typename Lane = typename Reducer::Lane>
 TORCHOPS_LANE_KERNEL void add_columns(const Reducer reducer, Lanes<Lane> lanes,
                                       const Block<typename Reducer::Element> block) {
   constexpr int kTerms = 4;
+  constexpr int64_t kCacheLineBytes = 64;
+  constexpr int64_t kPrefetchedRowBytes = 2048;
   int64_t term = 0;
+  // Short rows that are read side by side look like no stream to the processor.
+  const auto row_bytes = static_cast<int64_t>(block.outputs * sizeof(*block.data));
+  const bool prefetches = row_bytes <= kPrefetchedRowBytes && block.terms > 2 * kTerms;
   for (; term + kTerms <= block.terms; term += kTerms) {
+    const int64_t ahead = lesser(term + 4 * kTerms, block.terms);
+    for (int64_t row = term + 3 * kTerms; prefetches && row < ahead; ++row) {
+      const auto* start = reinterpret_cast<const char*>(block.data + row * block.stride);
+      for (int64_t byte = 0; byte < row_bytes; byte += kCacheLineBytes)
+        __builtin_prefetch(start + byte);
+    }
     add_to_each_lane<kTerms>(reducer, lanes, block, term);
   }
   for (; term < block.terms; ++term) add_to_each_lane<1>(reducer, lanes, block, term);

@@ -12,15 +12,21 @@ constexpr int64_t kBatch = 256;
 
 // Of at most kBatch terms of the output whose first term lies at `base`.
 template <typename T>
-T multiply_batch(const Tiling& tiling, const Factors<T> factors, int64_t base, Range terms) {
+T multiply_batch(const Tiling& tiling, [[maybe_unused]] Factors<T> factors, int64_t base,
+                 Range terms) {
   const ReduceProblem& problem = tiling.problem;
   const int64_t stride = problem.reduced[0].stride;
   T products[kBatch];
   int64_t count = 0;
   tiling.for_each_run(terms, [&](int64_t offset, int64_t, int64_t length) {
-    for (int64_t i = 0; i < length; ++i) {
-      products[count++] = factors.widen(factors.load(problem.in, base + offset + i * stride));
+    if constexpr (Factors<T>::kComplex) {
+      for (int64_t i = 0; i < length; ++i) {
+        products[count + i] = factors.widen(factors.load(problem.in, base + offset + i * stride));
+      }
+    } else {
+      tiling.gather(base + offset, stride, length, /*casts=*/true, products + count);
     }
+    count += length;
   });
   for (; count > 1; count = (count + 1) / 2) {
     for (int64_t i = 0; i < count / 2; ++i) {

@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "core/exact_sum.h"
+#include "core/reciprocal_mean.h"
+#include "core/reduce_plan.h"
 #include "cpu/reduce_lanes.h"
 #include "cpu/sum_lanes.h"
 
@@ -51,24 +53,44 @@ TORCHOPS_INLINE BoundedSum<T> interval_of(const LaneOfSum<T>& lane) {
 template <typename T>
 constexpr auto kUnproved = static_cast<BitsOf<T>>(~uint64_t{0});
 
-// Returns whether all are proved.
+// For sums, and for the means that need no division. Returns whether all are proved.
 template <bool kMean, typename T>
-TORCHOPS_VECTORIZED bool round_lanes(Lanes<LaneOfSum<T>> lanes, int64_t count, int64_t divisor,
-                                     BitsOf<T>* results) {
+TORCHOPS_VECTORIZED bool round_narrow_lanes(Lanes<UpwardLane> lanes, int64_t count, double divisor,
+                                            BitsOf<T>* results) {
+  const double reciprocal = 1 / divisor;
   BitsOf<T> failures = 0;
-  // With the count's limit known, the loop has no branch.
-  const int64_t safe_divisor = lesser(divisor, kMaxBoundedCount);
-  const BitsOf<T> cannot_divide = divisor == safe_divisor ? 0 : kUnproved<T>;
   TORCHOPS_INDEPENDENT
   for (int64_t i = 0; i < count; ++i) {
-    const BoundedSum<T> sum = interval_of<T>(lanes.load(i));
-    T result;
-    const bool proved = kMean ? sum.try_round_mean(safe_divisor, result) : sum.try_round(result);
-    const BitsOf<T> failure = proved ? cannot_divide : kUnproved<T>;
-    results[i] = to_bits(result) | failure;
+    BoundedSum<T> sum = interval_of<T>(lanes.load(i));
+    if constexpr (kMean) sum = mean_interval(sum, divisor, reciprocal);
+    // BoundedSum::try_round without a branch. Equal ends may still be zeros of either sign.
+    const BitsOf<T> high = to_bits(round_number_to<T>(sum.high));
+    const BitsOf<T> low = to_bits(round_number_to<T>(sum.low < sum.high ? sum.low : sum.high));
+    const BitsOf<T> failure = low == high ? 0 : kUnproved<T>;
+    results[i] = (sum.high == sum.high ? high : Format<T>::kNan) | failure;
     failures |= failure;
   }
   return failures == 0;
+}
+
+// Returns whether all are proved.
+template <typename T>
+bool round_lanes(Lanes<LaneOfSum<T>> lanes, int64_t count, int64_t divisor, BitsOf<T>* results) {
+  if constexpr (!std::is_same_v<T, double>) {
+    if (divisor == 1) return round_narrow_lanes<false, T>(lanes, count, 1, results);
+    if (divisor < kReciprocalMaxCount) {
+      return round_narrow_lanes<true, T>(lanes, count, static_cast<double>(divisor), results);
+    }
+  }
+  bool all_proved = true;
+  for (int64_t i = 0; i < count; ++i) {
+    const BoundedSum<T> sum = interval_of<T>(lanes.load(i));
+    T result;
+    const bool proved = divisor > 1 ? sum.try_round_mean(divisor, result) : sum.try_round(result);
+    results[i] = proved ? to_bits(result) : kUnproved<T>;
+    all_proved &= proved;
+  }
+  return all_proved;
 }
 
 // Adds `terms` of the tile's outputs `members` to their sums.
@@ -78,16 +100,16 @@ void add_exactly(const Tiling& tiling, const Tile& tile, const std::vector<int64
   // Short enough for the cache lines of one column to still be there for the next.
   constexpr int64_t kTerms = 256;
   const ReduceProblem& problem = tiling.problem;
-  const bool casts = problem.in_type != problem.out_type || tiling.cast.skip_nan;
+  using Term = std::conditional_t<std::is_same_v<T, double>, double, float>;
   const int64_t stride = problem.reduced[0].stride;
   tiling.for_each_run(terms, [&](int64_t offset, int64_t, int64_t count) {
     for (int64_t start = 0; start < count; start += kTerms) {
       const int64_t length = lesser(kTerms, count - start);
       for (size_t m = 0; m < members.size(); ++m) {
-        T buffer[kTerms];
+        Term buffer[kTerms];
         const int64_t first = tile.offsets.in + members[m] * problem.kept[0].stride + offset;
-        tiling.gather(first + start * stride, stride, length, casts, buffer);
-        for (int64_t i = 0; i < length; ++i) sums[m].add(buffer[i]);
+        tiling.gather(first + start * stride, stride, length, true, buffer);
+        for (int64_t i = 0; i < length; ++i) sums[m].add(round_to<T>(buffer[i]));
       }
     }
   });
@@ -121,62 +143,90 @@ void finish_sums(const Tiling& tiling, const Tile& tile, Lanes<LaneOfSum<T>> lan
   BitsOf<T>* out = static_cast<BitsOf<T>*>(problem.out) + tile.offsets.out;
   BitsOf<T> buffer[kMaxTileWidth];
   BitsOf<T>* results = stride == 1 ? out : buffer;
-  const bool proved = divisor > 1 ? round_lanes<true, T>(lanes, tile.width, divisor, results)
-                                  : round_lanes<false, T>(lanes, tile.width, 1, results);
-  if (!proved) redo_unproved<T>(tiling, tile, divisor, results);
+  if (!round_lanes<T>(lanes, tile.width, divisor, results)) {
+    redo_unproved<T>(tiling, tile, divisor, results);
+  }
   for (int64_t i = 0; stride != 1 && i < tile.width; ++i) out[i * stride] = buffer[i];
 }
 
-template <typename T>
+// Narrower terms are widened to float on the way here.
 struct FloatSum {
-  using Element = T;
-  using Lane = LaneOfSum<T>;
-  using Arithmetic = std::conditional_t<std::is_same_v<T, double>, UsualArithmetic, RoundingUpward>;
+  using Element = float;
+  using Lane = UpwardLane;
+  using Arithmetic = RoundingUpward;
 
-  BitsOf<T> largest_kept;  // a larger magnitude counts as zero
-
-  TORCHOPS_INLINE void add(Lane& lane, T element, int64_t) const {
-    const BitsOf<T> bits = to_bits(element);
-    using Signed = std::make_signed_t<BitsOf<T>>;  // AVX2 compares only signed integers
-    const bool skipped =
-        static_cast<Signed>(bits & Format<T>::kMagnitude) > static_cast<Signed>(largest_kept);
-    lane.add_double(to_double(from_bits<T>(skipped ? BitsOf<T>{0} : bits)));
-  }
+  TORCHOPS_INLINE void add(Lane& lane, float element, int64_t) const { lane.add_double(element); }
 
   TORCHOPS_INLINE void merge(Lane& lane, const Lane& other) const { lane.merge(other); }
 
-  TORCHOPS_INLINE Lane reduce_run(const T* data, int64_t count, int64_t) const {
-    constexpr int kLanes = 16;
-    double words[Lanes<Lane>::kWords * kLanes] = {};
+  // In explicit vectors, or the compiler would merge the lanes one by one through memory.
+  TORCHOPS_INLINE Lane reduce_run(const float* data, int64_t count, int64_t) const {
+    using Doubles = double __attribute__((vector_size(32)));
+    constexpr int kVectors = 4;
+    constexpr int kWidth = sizeof(Doubles) / sizeof(double);
+    Doubles high[kVectors] = {};
+    Doubles negated_low[kVectors] = {};
+    const float* const end = data + count;
+    const auto add_vector = [&](int i) __attribute__((always_inline)) {
+      const Doubles terms{data[0], data[1], data[2], data[3]};
+      high[i] += terms;
+      negated_low[i] -= terms;
+      data += kWidth;
+    };
+    while (end - data >= int64_t{kVectors} * kWidth) {
+      prefetch_ahead(data);
+      for (int i = 0; i < kVectors; ++i) add_vector(i);
+    }
+    while (end - data >= kWidth) add_vector(0);
+    const auto total = [](const Doubles* parts) __attribute__((always_inline)) {
+      const Doubles sums = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+      return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+    };
+    Lane lane{total(high), total(negated_low)};
+    for (; data < end; ++data) lane.add_double(*data);
+    return lane;
+  }
+
+  void finish(const Tiling& tiling, const Tile& tile, Lanes<Lane> lanes) const {
+    const DType type = tiling.problem.out_type;
+    if (type == DType::Float16) return finish_sums<Half>(tiling, tile, lanes);
+    if (type == DType::BFloat16) return finish_sums<BFloat16>(tiling, tile, lanes);
+    finish_sums<float>(tiling, tile, lanes);
+  }
+};
+
+struct DoubleSum {
+  using Element = double;
+  using Lane = SumLane<double>;
+  using Arithmetic = UsualArithmetic;
+
+  TORCHOPS_INLINE void add(Lane& lane, double element, int64_t) const { lane.add(element); }
+
+  TORCHOPS_INLINE void merge(Lane& lane, const Lane& other) const { lane.merge(other); }
+
+  TORCHOPS_INLINE Lane reduce_run(const double* data, int64_t count, int64_t) const {
+    constexpr int kLanes = 4;
+    double words[Lanes<Lane>::kWords * kLanes];
     const Lanes<Lane> lanes{words, kLanes};
+    lanes.fill(kLanes, {});
     int64_t done = 0;
     for (; done + kLanes <= count; done += kLanes) {
-#pragma GCC unroll 1
+      prefetch_ahead(data + done);
+#pragma GCC unroll 1  // so that it becomes one vector
       for (int i = 0; i < kLanes; ++i) {
         Lane lane = lanes.load(i);
-        add(lane, data[done + i], 0);
-        lanes.store(i, lane);
-      }
-    }
-#pragma GCC unroll 4
-    for (int half = kLanes / 2; half > 0; half /= 2) {
-#pragma GCC unroll 1
-      for (int i = 0; i < half; ++i) {
-        Lane lane = lanes.load(i);
-        lane.merge(lanes.load(i + half));
+        lane.add(data[done + i]);
         lanes.store(i, lane);
       }
     }
     Lane total = lanes.load(0);
-    for (; done < count; ++done) add(total, data[done], 0);
+    for (int i = 1; i < kLanes; ++i) total.merge(lanes.load(i));
+    for (; done < count; ++done) total.add(data[done]);
     return total;
   }
 
   void finish(const Tiling& tiling, const Tile& tile, Lanes<Lane> lanes) const {
-    if constexpr (sizeof(T) == 2) {
-      if (tiling.problem.out_type == DType::Float32) return finish_sums<float>(tiling, tile, lanes);
-    }
-    finish_sums<T>(tiling, tile, lanes);
+    finish_sums<double>(tiling, tile, lanes);
   }
 };
 
@@ -220,13 +270,14 @@ struct IntegerSum {
 
 void reduce_sum(const Tiling& tiling) {
   const ReduceProblem& problem = tiling.problem;
+  const auto differs_from = [&](DType element) {
+    return problem.in_type != element || problem.out_type != element || tiling.cast.skip_nan;
+  };
+  if (problem.out_type == DType::Float64) {
+    return run_reducer(tiling, DoubleSum{}, differs_from(DType::Float64));
+  }
   if (is_floating(problem.out_type)) {
-    const bool casts = needs_cast(problem) ||
-                       (problem.out_type == DType::Float64 && problem.in_type != DType::Float64);
-    return visit_float(casts ? problem.out_type : problem.in_type, [&]<typename T>(T) {
-      const bool skips = tiling.cast.skip_nan;
-      run_reducer(tiling, FloatSum<T>{skips ? Format<T>::kInfinity : Format<T>::kMagnitude}, casts);
-    });
+    return run_reducer(tiling, FloatSum{}, differs_from(DType::Float32));
   }
   const bool casts = needs_cast(problem);
   visit_bits(casts ? DType::UInt64 : problem.in_type, [&]<typename Bits>(Bits) {

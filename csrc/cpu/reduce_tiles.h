@@ -3,9 +3,8 @@
 
 #include <utility>
 
-#include "core/reduce_plan.h"
-#include "core/reduce_term.h"
 #include "cpu/reduce.h"
+#include "cpu/reduce_cast.h"
 #include "cpu/workers.h"
 
 namespace torchops::cpu {
@@ -81,16 +80,17 @@ class Tiling {
         const Element* data = static_cast<const Element*>(problem.in) + offset;
         return visit(0, Block<Element>{data, tile.width, count, outer.stride, position});
       }
-      Element buffer[kBufferElements];
+      alignas(64) Element buffer[kBufferElements];
       const int64_t inner_step = lesser(inner.size, kBufferElements);
       const int64_t outer_step = kBufferElements / inner_step;
       for (int64_t o = 0; o < outer.size; o += outer_step) {
         for (int64_t i = 0; i < inner.size; i += inner_step) {
           const int64_t lines = lesser(outer_step, outer.size - o);
           const int64_t length = lesser(inner_step, inner.size - i);
-          for (int64_t line = 0; line < lines; ++line) {
-            gather(offset + (o + line) * outer.stride + i * inner.stride, inner.stride, length,
-                   casts, buffer + line * length);
+          const int64_t joined = outer.stride == length * inner.stride ? lines : 1;
+          for (int64_t line = 0; line < lines; line += joined) {
+            gather(offset + (o + line) * outer.stride + i * inner.stride, inner.stride,
+                   joined * length, casts, buffer + line * length);
           }
           if (plan.along_rows) {
             visit(o, Block<Element>{buffer, lines, length, length, position + i});
@@ -102,25 +102,15 @@ class Tiling {
     });
   }
 
-  // With `casts`, Element is the result's type, or uint64_t for any integer.
+  // With `casts`, Element is one that cast_terms() takes; without, it is the input's.
   template <typename Element>
   TORCHOPS_OUTLINE void gather(int64_t offset, int64_t stride, int64_t count, bool casts,
                                Element* buffer) const {
-    if (!casts) {
-      const Element* source = static_cast<const Element*>(problem.in) + offset;
-      for (int64_t i = 0; i < count; ++i) buffer[i] = source[i * stride];
-      return;
+    const void* source = static_cast<const char*>(problem.in) + offset * size_of(problem.in_type);
+    if constexpr (requires { cast_terms(cast, source, stride, count, buffer); }) {
+      if (casts) return cast_terms(cast, source, stride, count, buffer);
     }
-    const TermCast local = cast;
-    const char* source = static_cast<const char*>(problem.in) + offset * local.bytes;
-    for (int64_t i = 0; i < count; ++i) {
-      const uint64_t bits = load_bits(source + i * stride * local.bytes, local.bytes);
-      if constexpr (kIsFloat<Element>) {
-        buffer[i] = round_to<Element>(local.to_real(bits));
-      } else {
-        buffer[i] = static_cast<Element>(local.to_integer(bits));
-      }
-    }
+    for (int64_t i = 0; i < count; ++i) buffer[i] = static_cast<const Element*>(source)[i * stride];
   }
 
   ReduceProblem problem;

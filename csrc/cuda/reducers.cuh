@@ -12,7 +12,7 @@
 // Integers go by width, and whatever is uniform and cheap is a run-time flag: there are few types.
 #pragma once
 
-#include "core/bounded_sum.h"
+#include "core/reciprocal_mean.h"
 #include "core/reduce_extreme.h"
 #include "cuda/reduce_exact.cuh"
 
@@ -46,18 +46,6 @@ struct ReducerBase {
   template <typename State>
   __device__ void settle(State&, const Element*) const {}
 };
-
-// Below this count a narrow mean needs no division; see mean_bound().
-inline constexpr int64_t kReciprocalMaxCount = 1 << 28;
-
-// A double that rounds to float32 or narrower as sum / count does. Before its last rounding it is
-// within 2^-100 of the quotient, so it is the quotient if that is a rounding boundary. Otherwise:
-// a boundary times the count fits a double, which `sum` misses by a last place or more, so the
-// quotient misses the boundary by more than half of one, and rounds to a double on its own side.
-__device__ inline double mean_bound(double sum, double count, double reciprocal) {
-  const double estimate = sum * reciprocal;
-  return is_finite(sum) ? fma(fma(-estimate, count, sum), reciprocal, estimate) : sum;
-}
 
 template <typename T>
 __device__ __noinline__ uint64_t divided_mean_bits(BoundedSum<T> sum, int64_t count) {
@@ -102,11 +90,7 @@ struct FloatSum : ReducerBase<Source> {
       return {bits, 0, bits != kUnprovedBits};
     }
     if constexpr (std::is_same_v<Wide, float>) {
-      if (count > 1) {
-        const auto divisor = static_cast<double>(count);
-        state = {mean_bound(state.low, divisor, job.count_reciprocal),
-                 mean_bound(state.high, divisor, job.count_reciprocal)};
-      }
+      if (count > 1) state = mean_interval(state, static_cast<double>(count), job.count_reciprocal);
     }
     return visit_output([&]<typename T>(T result) {
       const bool proved = as<T>(state).try_round(result);
