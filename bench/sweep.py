@@ -25,6 +25,7 @@ STRATEGIES = [
     *("table", "owned", "partition", "counted", "sorted"),  # scatters on CUDA
     *("tables", "slices", "partitioned", "grouped"),  # scatters on the CPU
     *("short_rows", "rows", "split_rows", "columns", "split_columns", "strided", "split_strided"),
+    "short_columns",
 ]
 WIDTHS = [1, 3, 7, 33, 100, 1000]
 DTYPES = ["float32"] * 4 + ["float16", "bfloat16", "float64", "int32", "int64"]

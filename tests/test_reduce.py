@@ -16,6 +16,7 @@ from reduce_reference import (
     STRATEGIES,
     SUMS,
     check,
+    operator_of,
     run,
     unprovable,
 )
@@ -42,7 +43,7 @@ def factors_of(dtype):
 
 def rows_and_columns(data):
     """Between them they can run every strategy."""
-    return [(data((3, 150)), 1), (data((70, 4)), 0)]
+    return [(data((3, 150)), 1), (data((40, 16)), 0)]
 
 
 def check_on_every_strategy(cases, reduce, device, **options):
@@ -75,7 +76,7 @@ def test_hard_data(device, dtype, kind):
 
 
 @pytest.mark.parametrize(
-    ("outputs", "terms"), [(70, 32), (70, 33), (36, 200), (5, 1023), (9, 1024), (1, 40_001)]
+    ("outputs", "terms"), [(300, 5), (40, 256), (36, 257), (5, 1023), (9, 1024), (1, 40_001)]
 )
 def test_data_that_defeats_every_proof(device, outputs, terms):
     for dtype in FLOATS[1:]:
@@ -213,12 +214,43 @@ def test_any_team_shape_gives_the_same_bytes(lanes):
             check(x, dim, "max", "cuda", forced)
 
 
+def check_merges_by_a_launch():
+    """Splits with more partial results than a block merges, and a redo across the device."""
+    forced = "split_columns:1:80:64"
+    cases = [(unprovable(512, 80, dtype).T.contiguous(), "mean") for dtype in FLOATS]
+    for dtype in INTEGERS[1:]:
+        cases += [(make_data((80, 512), dtype), reduce) for reduce in ("sum", "amin", "max")]
+    for x, reduce in cases:
+        with force_strategy(forced):
+            launches = torchops.explain(operator_of(reduce), x.cuda(), 0, reduce).launches
+        assert launches == (3 if reduce == "mean" else 2)
+        check(x, 0, reduce, "cuda", [forced])
+
+
 @pytest.mark.cuda
+def test_streams_count_their_blocks_apart():
+    """More streams than have counters, each with split calls that overlap the others'."""
+    x = torch.randn(3, 200_000, device="cuda")
+    expected = [*run(x, 1, "sum"), *run(x, 1, "max")]
+    streams = [torch.cuda.Stream(priority=-(i % 3)) for i in range(96)]
+    torch.cuda.synchronize()
+    results = []
+    for stream in streams * 2:
+        with torch.cuda.stream(stream):
+            if len(results) < len(streams):
+                torch.cuda._sleep(10**7)
+            results.append([*run(x, 1, "sum"), *run(x, 1, "max")])
+    torch.cuda.synchronize()
+    assert all(all(map(torch.equal, result, expected)) for result in results)
+
+
+@pytest.mark.cuda
+@pytest.mark.sanitize
 def test_every_kernel():
     """Short enough for compute-sanitizer."""
     pairs = [(dtype, None) for dtype in FLOATS] + [(torch.float32, torch.float64)]
     for source, target in [*pairs, (torch.bfloat16, torch.float32), (torch.half, torch.float32)]:
-        x = unprovable(4, 160, source)
+        x = unprovable(4, 264, source)
         cases = [(x, 1), (x.T.contiguous(), 0), (x[:, 1:], 1), (unprovable(3, 5, source), 1)]
         check_on_every_strategy(cases, "sum", "cuda", dtype=target)
     for target in (*FLOATS, torch.int32):
@@ -228,6 +260,9 @@ def test_every_kernel():
     for dtype in INTEGERS[1:]:
         for reduce in ("sum", "amax", "min"):
             check_on_every_strategy(rows_and_columns(data_of(dtype)), reduce, "cuda")
+    for dtype in INTEGERS[1:3]:  # narrow columns whose results are not neighbours
+        check(*LAYOUTS["permuted outputs"](data_of(dtype)), "amax", "cuda")
+    check_merges_by_a_launch()
     for dtype in (torch.float32, torch.complex64, torch.int32):
         check(factors_of(dtype)((2, 3000)), 1, "prod", "cuda")
 

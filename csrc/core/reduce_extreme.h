@@ -15,23 +15,31 @@ struct ExtremeKeys {
   Bits negative_zero_key, zero_key;
   bool is_truth;
 
-  static ExtremeKeys of(const ReduceProblem& problem) {
+  static ExtremeKeys of(Reduction reduction, DType type) {
     using enum Reduction;
     using Order = Ordering<Bits>;
-    const Reduction reduction = problem.reduction;
     const bool largest = reduction == Amax || reduction == Any || reduction == ArgMax;
     if (reduction == Any || reduction == All) {
-      Bits mask = problem.in_type >= DType::Float16 ? Order::kMagnitude : Order::kAll;
-      if (is_complex(problem.in_type)) mask ^= Order::kSign >> (4 * sizeof(Bits));
+      Bits mask = type >= DType::Float16 ? Order::kMagnitude : Order::kAll;
+      if (is_complex(type)) mask ^= Order::kSign >> (4 * sizeof(Bits));
       return {Order::of(DType::UInt64, largest), mask, 0, 0, true};
     }
-    const Order ordering = Order::of(problem.in_type, largest);
+    const Order ordering = Order::of(type, largest);
     return {ordering, Order::kAll, ordering.key(ordering.is_float() ? Order::kSign : 0),
             ordering.key(0), false};
   }
 
+  // No byte is a float, and bytes come too fast for the tests that floats need.
+  TORCHOPS_INLINE Bits key(Bits element) const {
+    return sizeof(Bits) == 1 ? element ^ ordering.flip : ordering.key(element & mask);
+  }
+
   TORCHOPS_INLINE Bits with_equal_zeros(Bits key) const {
-    return key == negative_zero_key ? zero_key : key;
+    return sizeof(Bits) > 1 && key == negative_zero_key ? zero_key : key;
+  }
+
+  TORCHOPS_INLINE Bits key_with_position(Bits element) const {
+    return with_equal_zeros(sizeof(Bits) == 1 ? key(element) : ordering.key(element));
   }
 
   // Whether several bit patterns have this key, once the zeros are equal.

@@ -27,10 +27,11 @@ struct StrategyName {
   bool split;
 };
 
-constexpr std::array<StrategyName, 7> kStrategies{{
+constexpr std::array<StrategyName, 8> kStrategies{{
     {"short_rows", ReduceKernel::ShortRows, false},
     {"rows", ReduceKernel::Rows, false},
     {"split_rows", ReduceKernel::Rows, true},
+    {"short_columns", ReduceKernel::ShortColumns, false},
     {"columns", ReduceKernel::Columns, false},
     {"split_columns", ReduceKernel::Columns, true},
     {"strided", ReduceKernel::Strided, false},
@@ -76,6 +77,11 @@ class Planner {
                                 limits.threads_per_multiprocessor / kReduceThreads)),
         resident_threads_(resident_blocks_ * kReduceThreads),
         request_(parse_request(forced)) {
+    if (can_take_words()) {
+      plan_.takes_words = true;
+      problem_ = in_words(problem);
+      bytes_ = kWordBytes;
+    }
     if (request_.strategy && !can_run(request_.strategy->kernel)) request_ = {};
   }
 
@@ -89,6 +95,10 @@ class Planner {
       plan_short_rows();
     } else if (plan_.kernel == ReduceKernel::Rows) {
       plan_rows();
+    } else if (plan_.kernel == ReduceKernel::ShortColumns) {
+      plan_.grid.teams = kReduceThreads;
+      plan_.grid.outputs_per_block = kReduceThreads * kShortColumnsPerThread;
+      plan_.grid.tiles = ceil_div(problem_.outputs, plan_.grid.outputs_per_block);
     } else {
       plan_columns();
     }
@@ -97,6 +107,12 @@ class Planner {
   }
 
  private:
+  int64_t input_bytes() const { return problem_.outputs * problem_.terms * bytes_; }
+
+  int64_t tile_outputs() const {
+    return lesser<int64_t>(plan_.grid.outputs_per_block, problem_.outputs);
+  }
+
   int64_t run_bytes() const { return problem_.reduced[0].size * bytes_; }
 
   // Whether the input starts, and all its axes but `packed` step, on multiples of `pack_bytes`.
@@ -111,12 +127,24 @@ class Planner {
     return (steps & (pack_bytes - 1)) == 0;
   }
 
+  bool can_take_words() const {
+    const Axis& kept = problem_.kept[0];
+    return problem_.reduction >= Reduction::Amax && problem_.reduction <= Reduction::All &&
+           bytes_ < kWordBytes && kept.stride == 1 && kept.out_stride == 1 &&
+           is_aligned(kept, kWordBytes) &&
+           reinterpret_cast<uintptr_t>(problem_.out) % kWordBytes == 0;
+  }
+
   bool can_run(ReduceKernel kernel) const {
     if (kernel == ReduceKernel::Strided) return true;
     if (needs_cast(problem_)) return false;
     const Axis& kept = problem_.kept[0];
     if (kernel == ReduceKernel::Columns) {
       return kept.stride == 1 && is_aligned(kept, int64_t{columns_per_thread(bytes_)} * bytes_);
+    }
+    if (plan_.takes_words) return false;
+    if (kernel == ReduceKernel::ShortColumns) {
+      return problem_.reduced.count == 1 && problem_.terms <= kMaxPerSplit;
     }
     if (problem_.reduced[0].stride != 1) return false;
     return kernel == ReduceKernel::Rows ||
@@ -131,7 +159,9 @@ class Planner {
       if (run_bytes() >= (aligned ? kRowsMinBytes : kMisalignedRowsMinBytes)) return Rows;
       if (can_run(ShortRows)) return ShortRows;
     }
-    return can_run(Columns) ? Columns : Strided;
+    if (can_run(Columns)) return Columns;
+    return can_run(ShortColumns) && problem_.terms <= kShortColumnsMaxTerms ? ShortColumns
+                                                                            : Strided;
   }
 
   void plan_short_rows() {
@@ -153,7 +183,8 @@ class Planner {
     const int64_t batch = kRowsBatch * kPackBytes / bytes_;
     const int64_t run_batches = ceil_div(problem_.reduced[0].size, batch);
     const int64_t batches = run_batches * problem_.runs();
-    const int64_t coalescing = lesser(ceil_power_of_two(run_batches), kWarpLanes);
+    const int64_t coalescing =
+        lesser(floor_power_of_two(ceil_div(run_batches, kRowsMinBatches)), kWarpLanes);
     // More lanes shorten a long share, or fill a device that has few rows.
     const int64_t wanted = greater(ceil_div(batches, kRowsMaxBatches),
                                    lesser(batches, ceil_div(resident_threads_, problem_.outputs)));
@@ -189,7 +220,7 @@ class Planner {
     const int64_t filling = ceil_div(resident_threads_, packs);
     int64_t lanes = lesser(batches, greater(coalescing, filling));
     int64_t width = lesser<int64_t>(adjacent, packed ? kColumnsMinWidth : kStridedMinWidth);
-    if (problem_.outputs * problem_.terms * bytes_ <= kNarrowTilesMaxBytes) {
+    if (input_bytes() <= kNarrowTilesMaxBytes) {
       const int64_t unsplit_width =
           floor_power_of_two(kReduceThreads / ceil_div(batches, kUnsplitMaxBatches));
       if (unsplit_width * pack * bytes_ >= kSectorBytes) width = lesser(width, unsplit_width);
@@ -235,9 +266,12 @@ class Planner {
 
   // One wave of blocks, so that none is left to run alone.
   int64_t choose_splits(int64_t batches_per_thread) const {
-    const int64_t splits = std::clamp<int64_t>(
-        lesser(resident_blocks_ / plan_.grid.tiles, batches_per_thread / kSplitMinBatches), 1,
-        kMaxSplits);
+    int64_t splits =
+        lesser(resident_blocks_ / plan_.grid.tiles, batches_per_thread / kSplitMinBatches);
+    if (input_bytes() <= kHostBoundMaxBytes) {
+      splits = lesser(splits, kLastBlockMaxPartials / tile_outputs());
+    }
+    splits = std::clamp<int64_t>(splits, 1, kMaxSplits);
     if (!request_.strategy) return batches_per_thread > kUnsplitMaxBatches ? splits : 1;
     if (!request_.strategy->split) return 1;
     return request_.splits > 0 ? lesser(request_.splits, kMaxSplits) : greater<int64_t>(splits, 2);
@@ -257,7 +291,13 @@ class Planner {
         is_double ? sizeof(BoundedSum<double>) : sizeof(BoundedSum<float>);
     const int64_t exact_bytes = is_double ? sizeof(ExactSum<double>) : sizeof(ExactSum<float>);
     plan_.pending_offset = round_up(splits * problem_.outputs * partial_bytes, kScratchAlignment);
-    plan_.summary.launches = needs_proof ? 3 : 2;
+    plan_.needs_proof = needs_proof;
+    plan_.last_block_merges =
+        plan_.grid.tiles <= kMaxCountedTiles && splits * tile_outputs() <= kLastBlockMaxPartials;
+    plan_.last_block_redoes =
+        plan_.last_block_merges && problem_.terms * tile_outputs() <= kLastBlockMaxRedoTerms;
+    if (!plan_.last_block_merges) ++plan_.summary.launches;
+    if (needs_proof && !plan_.last_block_redoes) ++plan_.summary.launches;
     plan_.summary.scratch_bytes =
         plan_.pending_offset + (needs_proof ? problem_.outputs * exact_bytes : 0);
   }
@@ -287,7 +327,7 @@ class Planner {
     }
   }
 
-  const ReduceProblem& problem_;
+  ReduceProblem problem_;
   int bytes_;
   int64_t resident_blocks_, resident_threads_;
   Request request_;
@@ -295,6 +335,19 @@ class Planner {
 };
 
 }  // namespace
+
+ReduceProblem in_words(ReduceProblem problem) {
+  const int elements = kWordBytes / size_of(problem.in_type);
+  problem.in_type = problem.out_type = DType::UInt32;
+  problem.outputs /= elements;
+  problem.kept.axes[0].size /= elements;
+  for (int i = 1; i < problem.kept.count; ++i) {
+    problem.kept.axes[i].stride /= elements;
+    problem.kept.axes[i].out_stride /= elements;
+  }
+  for (int i = 0; i < problem.reduced.count; ++i) problem.reduced.axes[i].stride /= elements;
+  return problem;
+}
 
 ReducePlan plan_reduce(const ReduceProblem& problem, DeviceLimits limits, std::string_view forced) {
   return Planner(problem, limits, forced).plan();

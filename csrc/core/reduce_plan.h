@@ -12,6 +12,9 @@ inline constexpr int kReduceBlocksPerMultiprocessor = 4;
 inline constexpr int kPackBytes = 16;
 inline constexpr int kRowsBatch = 4;  // packs that a thread loads before it uses the first
 inline constexpr int kStagedBytes = kReduceThreads * kRowsBatch * kPackBytes;
+inline constexpr int kWordBytes = 4;
+inline constexpr int kShortColumnsPerThread = 4;
+inline constexpr int kMaxCountedTiles = 512;  // whose last blocks can merge
 inline constexpr int kProductBatch = 8;
 inline constexpr int kMaxProductPasses = 3;
 
@@ -31,7 +34,10 @@ constexpr bool needs_cast(const ReduceProblem& problem) {
                               : in == DType::Float64 || out != DType::Float32;
 }
 
-enum class ReduceKernel : uint8_t { ShortRows, Rows, Columns, Strided, ProductTree };
+// A problem of narrow neighbouring columns, as one whose elements and outputs are whole words.
+ReduceProblem in_words(ReduceProblem problem);
+
+enum class ReduceKernel : uint8_t { ShortRows, Rows, ShortColumns, Columns, Strided, ProductTree };
 
 // Divides numbers up to kReduceThreads with one multiplication.
 struct ThreadCount {
@@ -80,7 +86,11 @@ struct ReducePlan {
   PlanSummary summary;
   ReduceKernel kernel = ReduceKernel::Strided;
   int run_axis = 0;  // the reduced axis to swap with the innermost
+  bool takes_words = false;
   ReduceGrid grid;
+  bool needs_proof = false;  // a floating-point sum
+  // What the last block of a split tile does in place of a further launch.
+  bool last_block_merges = false, last_block_redoes = false;
   // With splits, scratch holds a partial result for each split and output. From this offset, for
   // a floating-point sum, it holds an exact accumulator for each output.
   int64_t pending_offset = 0;

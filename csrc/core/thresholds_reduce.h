@@ -1,5 +1,5 @@
 // The cutoffs of the reduction planner. They change speed, never result bits.
-// `python bench/sweep_reduce.py` times every strategy on the GPU at hand.
+// `./dev sweep --family reduce` times every strategy on the GPU at hand.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,8 @@ namespace torchops::thresholds {
 inline constexpr int64_t kRowsMinBytes = 64;
 // The ends of a misaligned row are read element by element, which shows up to here.
 inline constexpr int64_t kMisalignedRowsMinBytes = 512;
+// A thread's share of a row, in batches of loads, before a second lane is worth its setup.
+inline constexpr int64_t kRowsMinBatches = 2;
 // A thread's share of a long row, in batches of loads. Longer shares leave a ragged last wave.
 inline constexpr int64_t kRowsMaxBatches = 8;
 // A thread's share of a staged row, in bytes.
@@ -18,6 +20,14 @@ inline constexpr int64_t kShortRowsLaneBytes = 64;
 inline constexpr int64_t kUnsplitMaxBatches = 8;
 // Each thread of a split block has at least this many batches to repay its merges.
 inline constexpr int64_t kSplitMinBatches = 2;
+// One block merges this many partial results in about the time of a launch.
+inline constexpr int64_t kLastBlockMaxPartials = 8192;
+// One block redoes this many terms in less than ten times the call's usual time.
+inline constexpr int64_t kLastBlockMaxRedoTerms = 1 << 18;
+// Reading this much takes no longer than launching, so fewer launches beat more blocks.
+inline constexpr int64_t kHostBoundMaxBytes = int64_t{32} << 20;
+// With more terms, the strided kernel has enough loads in flight for one output a thread.
+inline constexpr int64_t kShortColumnsMaxTerms = 16;
 // A warp across the columns reads whole cache lines.
 inline constexpr int kColumnsMinWidth = 32;
 // Misaligned columns share their edge sectors with the next tile, so their tiles are wider.

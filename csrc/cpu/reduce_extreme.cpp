@@ -38,7 +38,7 @@ struct Extreme {
   ExtremeKeys<Bits> keys;
 
   TORCHOPS_INLINE void add(Lane& lane, Bits element, int64_t) const {
-    merge(lane, {keys.ordering.key(element & keys.mask)});
+    merge(lane, {keys.key(element)});
   }
 
   TORCHOPS_INLINE void merge(Lane& lane, Lane other) const {
@@ -71,12 +71,8 @@ struct ArgExtreme {
 
   ExtremeKeys<Bits> keys;
 
-  TORCHOPS_INLINE Bits key_of(Bits element) const {
-    return keys.with_equal_zeros(keys.ordering.key(element));
-  }
-
   TORCHOPS_INLINE void add(Lane& lane, Bits element, int64_t position) const {
-    const uint64_t key = key_of(element);
+    const uint64_t key = keys.key_with_position(element);
     lane.position = key > lane.key ? static_cast<uint64_t>(position) : lane.position;
     lane.key = greater(lane.key, key);
   }
@@ -103,7 +99,8 @@ struct ArgExtreme {
     const auto length = static_cast<Bits>(lesser(kChunk, count - start));
     Bits remaining = 0;  // from the first match to the chunk's end
     if (keys.is_ambiguous(largest)) {
-      for (remaining = length; key_of(chunk[length - remaining]) != largest;) --remaining;
+      for (remaining = length; keys.key_with_position(chunk[length - remaining]) != largest;)
+        --remaining;
     } else {
       const Bits value = keys.ordering.value(largest);
       Bits to_end = length;
@@ -133,7 +130,7 @@ struct ArgExtreme {
 
 void reduce_extreme(const Tiling& tiling) {
   visit_bits(tiling.problem.in_type, [&]<typename Bits>(Bits) {
-    const auto keys = ExtremeKeys<Bits>::of(tiling.problem);
+    const auto keys = ExtremeKeys<Bits>::of(tiling.problem.reduction, tiling.problem.in_type);
     if (has_position(tiling.problem.reduction)) {
       return run_reducer(tiling, ArgExtreme<Bits>{keys}, /*casts=*/false);
     }

@@ -102,11 +102,16 @@ __device__ void merge_in_block(const Reducer& reducer, State (&states)[kStates],
   }
 }
 
-template <typename Reducer, typename State = typename Reducer::State>
-__device__ void store_partial(const ReduceJob& job, int64_t output, State state) {
-  if constexpr (Reducer::kHasPosition) state.position += job.first_position();
-  const int64_t split = blockIdx.z * gridDim.y + blockIdx.y;
-  static_cast<State*>(job.partials)[split * job.problem.outputs + output] = state;
+// Adds one element to each state.
+template <typename Reducer, typename State, typename Element, int kCount>
+__device__ void add_across(const Reducer& reducer, State (&states)[kCount],
+                           Element (&elements)[kCount], int position) {
+  if constexpr (kCount > 1 && Reducer::kRedoBytes > 0) {
+    reducer.zero_skipped(elements);
+    for (int i = 0; i < kCount; ++i) states[i].add_double(to_double(elements[i]));
+  } else {
+    for (int i = 0; i < kCount; ++i) reducer.add(states[i], elements[i], position);
+  }
 }
 
 // Returns whether the result is proved.

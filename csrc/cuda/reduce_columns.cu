@@ -7,11 +7,13 @@
 namespace torchops::cuda {
 
 void reduce_columns(const ReduceJob& job, const Context& context) {
-  visit_plain_reducer(job, [&]<typename Reducer>(const Reducer& reducer) {
+  const auto run = [&]<typename Reducer>(const Reducer& reducer) {
     constexpr int kColumns = columns_per_thread(sizeof(typename Reducer::Element));
     launch<columns_kernel<Reducer, kColumns>>(context, {job.blocks(), kReduceThreads}, job,
                                               reducer);
-  });
+  };
+  if (job.takes_words) return visit_word_reducer(job, run);
+  visit_plain_reducer(job, run);
 }
 
 }  // namespace torchops::cuda

@@ -2,7 +2,7 @@
 // outputs, kColumns each, and the lanes of a team share out the terms.
 #pragma once
 
-#include "cuda/reduce_block.cuh"
+#include "cuda/reduce_merge.cuh"
 
 namespace torchops::cuda {
 
@@ -11,14 +11,16 @@ struct alignas(lesser<size_t>(kCount * sizeof(T), kPackBytes)) Adjacent {
   T at[kCount];
 };
 
-template <typename Reducer, int kColumns>
-__device__ auto load_columns(const ReduceJob& job, const char* address) {
-  using Columns = Adjacent<typename Reducer::Element, kColumns>;
+// Columns stay in whole registers until they are added: taking them apart would wait for the load.
+template <typename Columns>
+using WordOf = std::conditional_t<sizeof(Columns) == kPackBytes, Pack, BitsOf<Columns>>;
+
+template <typename Reducer, typename Word>
+__device__ Word load_word(const ReduceJob& job, const char* address) {
   if constexpr (Reducer::kCasts) {
-    return Columns{{{load_bits(address, job.cast.bytes)}}};
+    return load_bits(address, job.cast.bytes);
   } else {
-    using Word = std::conditional_t<sizeof(Columns) == kPackBytes, Pack, BitsOf<Columns>>;
-    return bit_cast<Columns>(__ldg(reinterpret_cast<const Word*>(address)));
+    return __ldg(reinterpret_cast<const Word*>(address));
   }
 }
 
@@ -29,18 +31,20 @@ __device__ void add_columns(const ReduceJob& job, const Reducer& reducer,
                             int64_t jump, int position, int end, int lanes) {
   using Columns = Adjacent<typename Reducer::Element, kColumns>;
   constexpr int kBatch = loads_per_batch(sizeof(Columns));
-  const auto add = [&](const Columns& columns, int i) {
-    for (int c = 0; c < kColumns; ++c) reducer.add(states[c], columns.at[c], position + i * lanes);
+  using Word = WordOf<Columns>;
+  const auto add = [&](Word word, int i) {
+    auto columns = bit_cast<Columns>(word);
+    add_across(reducer, states, columns.at, position + i * lanes);
   };
   // Single elements cannot afford a test each. Packs can, and the tests keep the compiler from
   // moving their loads down among the additions.
   if constexpr (kColumns == 1) {
 #pragma unroll 1
     for (; position + (kBatch - 1) * lanes < end; position += kBatch * lanes) {
-      Columns batch[kBatch];
+      Word batch[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i, address += jump) {
-        batch[i] = load_columns<Reducer, kColumns>(job, address);
+        batch[i] = load_word<Reducer, Word>(job, address);
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) add(batch[i], i);
@@ -50,10 +54,10 @@ __device__ void add_columns(const ReduceJob& job, const Reducer& reducer,
 #pragma unroll 1
   for (; position < end; position += kTestedBatch * lanes) {
     const int left = end - position;
-    Columns batch[kTestedBatch];
+    Word batch[kTestedBatch];
 #pragma unroll
     for (int i = 0; i < kTestedBatch; ++i, address += jump) {
-      if (i * lanes < left) batch[i] = load_columns<Reducer, kColumns>(job, address);
+      if (i * lanes < left) batch[i] = load_word<Reducer, Word>(job, address);
     }
 #pragma unroll
     for (int i = 0; i < kTestedBatch; ++i) {
@@ -112,7 +116,7 @@ template <typename Reducer, int kColumns>
 __global__ __launch_bounds__(kReduceThreads, kReduceBlocksPerMultiprocessor) void columns_kernel(
     const __grid_constant__ ReduceJob job, const __grid_constant__ Reducer reducer) {
   using State = typename Reducer::State;
-  __shared__ BlockMemory<Reducer, kReduceThreads * kColumns * sizeof(State)> shared;
+  __shared__ BlockMemory<Reducer, kColumns * kMergeBytes<Reducer>> shared;
   const ReduceGrid& grid = job.grid;
   State states[kColumns]{};
   const Share<kColumns> start(job);
@@ -136,6 +140,7 @@ __global__ __launch_bounds__(kReduceThreads, kReduceBlocksPerMultiprocessor) voi
   } else if (lane == 0) {
     proved = store_results(job, reducer, job.problem.kept.locate(share.output), states);
   }
+  if (job.partials != nullptr) proved = merge_if_last(job, reducer, &shared);
   redo_if_unproved(job, reducer, proved, &shared);
 }
 

@@ -1,8 +1,9 @@
 // Redoes, with ExactSum, the float sums that were stored as kUnprovedBits.
 //
-// A block takes up to 32 outputs at a time. Each lane of a warp owns one slot of a table in shared
-// memory, so that no two lanes meet in a bank, and the warps share the slots through atomics.
-// Fewer outputs get more slots each: one huge row keeps the whole block busy.
+// A short output is redone by one thread. For longer ones a block takes several at a time: each
+// lane of a warp owns one slot of a table in shared memory, so that no two lanes meet in a bank,
+// and the warps share the slots through atomics. Fewer outputs get more slots each, so one huge
+// row keeps the whole block busy.
 #pragma once
 
 #include "core/exact_sum.h"
@@ -11,7 +12,7 @@
 namespace torchops::cuda {
 
 // Up to here a thread redoes an output alone: clearing and reading a table would cost more.
-inline constexpr int64_t kRedoAloneMaxTerms = 32;
+inline constexpr int64_t kRedoAloneMaxTerms = 256;
 // From here rows are redone a few at a time, so that a warp's loads are close together.
 inline constexpr int64_t kRedoLongRowTerms = 1024;
 inline constexpr int kRedoLongRows = 4;
@@ -25,20 +26,14 @@ struct DigitTable {
   static constexpr int64_t kTermsPerSlot = 1 << 15;
 
   int halves[kHalves][kWarp];
-  uint32_t specials[kWarp];
 
   __device__ void clear() {
     for (unsigned i = threadIdx.x; i < kHalves * kWarp; i += kReduceThreads) {
       halves[i / kWarp][i % kWarp] = 0;
     }
-    if (threadIdx.x < kWarp) specials[threadIdx.x] = 0;
   }
 
-  __device__ void add(int slot, T term) {
-    if (!is_finite(term)) {
-      atomicOr(&specials[slot], special_flag(term));
-      return;
-    }
+  __device__ void add_finite(int slot, T term) {
     const Digits<T> digits(term);
     add_digit(slot, digits.limb, digits.low);
     if constexpr (sizeof(T) == 8) {
@@ -51,20 +46,14 @@ struct DigitTable {
     }
   }
 
-  // By a whole warp: adds each run of `slots` slots to the sums of its lanes.
-  __device__ void flush(int slots, ExactSum<T>& sum) const {
-    const unsigned slot = threadIdx.x;
-#pragma unroll 2
-    for (int limb = 0; limb < ExactSum<T>::kLimbs; ++limb) {
-      int64_t total = halves[2 * limb][slot] + (int64_t{halves[2 * limb + 1][slot]} << kHalfBits);
+  // Over `count` slots from `first` on.
+  __device__ int64_t limb_total(int limb, int first, int count) const {
+    int64_t total = 0;
 #pragma unroll 1
-      for (int step = 1; step < slots; step *= 2) total += __shfl_xor_sync(kAllLanes, total, step);
-      sum.limbs[limb] += total;
+    for (int slot = first; slot < first + count; ++slot) {
+      total += halves[2 * limb][slot] + (int64_t{halves[2 * limb + 1][slot]} << kHalfBits);
     }
-    uint32_t flags = specials[slot];
-#pragma unroll 1
-    for (int step = 1; step < slots; step *= 2) flags |= __shfl_xor_sync(kAllLanes, flags, step);
-    sum.specials |= flags;
+    return total;
   }
 
  private:
@@ -75,6 +64,25 @@ struct DigitTable {
   }
 };
 
+// The sums are in shared memory too: every store to a local array would go through to L2.
+template <typename T>
+union RedoMemory {
+  static constexpr int kAlone = sizeof(T) == 8 ? 32 : 128;
+  static constexpr int kTogether = sizeof(T) == 8 ? 8 : 32;
+
+  // An odd number of words, to spread neighbours over the banks.
+  union Padded {
+    ExactSum<T> sum;
+    int64_t words[sizeof(ExactSum<T>) / sizeof(int64_t) | 1];
+  };
+
+  Padded alone[kAlone];
+  struct {
+    DigitTable<T> table;
+    Padded sums[kTogether];
+  } together;
+};
+
 inline __device__ __noinline__ double cast_to_real(TermCast cast, uint64_t bits) {
   return cast.to_real(bits);
 }
@@ -82,21 +90,28 @@ inline __device__ __noinline__ double cast_to_real(TermCast cast, uint64_t bits)
 // T is the output's type.
 template <typename T>
 class ExactRedo {
+  using Memory = RedoMemory<T>;
+
  public:
   __device__ ExactRedo(const ReduceJob& job, void* shared)
-      : job_(job), table_(*static_cast<DigitTable<T>*>(shared)) {}
+      : job_(job), memory_(*static_cast<Memory*>(shared)) {}
 
   // By a whole block: completes the outputs [first, end), which it has stored itself.
   __device__ void redo_outputs(int64_t first, int64_t end) {
-    if (job_.problem.terms <= kRedoAloneMaxTerms) {
-      for (int64_t output = first + threadIdx.x; output < end; output += kReduceThreads) {
-        if (is_unproved(output)) redo_alone(output);
+    if (job_.problem.terms > kRedoAloneMaxTerms) {
+      for (; first < end; first += kWarp) {
+        sum_unproved(first, end, 0, job_.problem.terms,
+                     [&](int64_t output, ExactSum<T>& sum) { store(output, sum); });
       }
       return;
     }
-    for (; first < end; first += kWarp) {
-      sum_unproved(first, end, 0, job_.problem.terms,
-                   [&](int64_t output, ExactSum<T>& sum) { store(output, sum); });
+    if (threadIdx.x >= Memory::kAlone) return;
+    ExactSum<T>& sum = memory_.alone[threadIdx.x].sum;
+    for (int64_t output = first + threadIdx.x; output < end; output += Memory::kAlone) {
+      if (!is_unproved(output)) continue;
+      sum = {};
+      for_each_term(output, 0, job_.problem.terms, 1, [&](T term) { sum.add(term); });
+      store(output, sum);
     }
   }
 
@@ -109,30 +124,40 @@ class ExactRedo {
     unsigned waiting = __ballot_sync(kAllLanes, first + lane < end && is_unproved(first + lane));
     const bool long_rows = job_.problem.is_along_rows() && job_.problem.terms >= kRedoLongRowTerms;
     while (waiting != 0) {
-      const int members = lesser(__popc(waiting), long_rows ? kRedoLongRows : kWarp);
-      const int slots = kWarp >> bit_width(members - 1);
+      const int members = lesser(__popc(waiting), long_rows ? kRedoLongRows : Memory::kTogether);
+      const int slots = kWarp / members;
+      const int member = lane / slots;
       int64_t output = -1;
 #pragma unroll 1
-      for (int member = 0; member < members; ++member, waiting &= waiting - 1) {
-        if (lane >= member * slots && lane < (member + 1) * slots) {
-          output = first + __ffs(static_cast<int>(waiting)) - 1;
-        }
+      for (int i = 0; i < members; ++i, waiting &= waiting - 1) {
+        if (i == member) output = first + __ffs(static_cast<int>(waiting)) - 1;
       }
-      ExactSum<T> sum;
-      if (threadIdx.x < kWarp) sum = {};
+      const int part = static_cast<int>(threadIdx.x / kWarp) * slots + lane % slots;
+      const bool owns = output >= 0 && part == 0;
+      ExactSum<T>& sum = memory_.together.sums[output >= 0 ? member : 0].sum;
+      DigitTable<T>& table = memory_.together.table;
+
       const int64_t round_terms = slots * DigitTable<T>::kTermsPerSlot;
       for (int64_t start = first_term; start < end_term; start += round_terms) {
-        table_.clear();
+        if (owns && start == first_term) sum = {};
+        if (owns && start != first_term) sum.carry();
+        table.clear();
         __syncthreads();
-        if (output >= 0) deposit(output, slots, start, lesser(start + round_terms, end_term));
-        __syncthreads();
-        if (threadIdx.x < kWarp) {
-          if (start != first_term) sum.carry();
-          table_.flush(slots, sum);
+        uint32_t specials = 0;
+        if (output >= 0) {
+          for_each_term(output, start + part, lesser(start + round_terms, end_term),
+                        slots * (kReduceThreads / kWarp), [&](T term) {
+                          if (is_finite(term)) return table.add_finite(lane, term);
+                          specials |= special_flag(term);
+                        });
         }
+        if (specials != 0) atomicOr(&sum.specials, specials);
+        __syncthreads();
+        flush(members, slots);
         __syncthreads();
       }
-      if (threadIdx.x < kWarp && output >= 0 && (lane & (slots - 1)) == 0) take(output, sum);
+      if (owns) take(output, sum);
+      __syncwarp();  // The owners are all in the first warp, and the next ones may be others.
     }
   }
 
@@ -141,8 +166,6 @@ class ExactRedo {
   }
 
  private:
-  static constexpr int kBatch = 4;
-
   __device__ BitsOf<T>& result(int64_t output) const {
     return static_cast<BitsOf<T>*>(job_.problem.out)[job_.problem.kept.locate(output).out];
   }
@@ -151,62 +174,64 @@ class ExactRedo {
     return result(output) == static_cast<BitsOf<T>>(kUnprovedBits);
   }
 
-  __device__ uint64_t load(int64_t offset) const {
-    const int bytes = job_.cast.bytes;
-    return load_bits(static_cast<const char*>(job_.problem.in) + offset * bytes, bytes);
-  }
-
-  __device__ T term_of(uint64_t bits) const {
-    if (job_.cast.from == job_.cast.to && !job_.cast.skip_nan) return from_bits<T>(bits);
-    return round_to<T>(cast_to_real(job_.cast, bits));
-  }
-
-  __device__ void redo_alone(int64_t output) const {
-    const int64_t base = job_.problem.kept.locate(output).in;
-    ExactSum<T> sum{};
-#pragma unroll 1
-    for (int64_t term = 0; term < job_.problem.terms; ++term) {
-      sum.add(term_of(load(base + job_.problem.reduced.locate(term).in)));
+  __device__ void flush(int members, int slots) {
+    auto& [table, sums] = memory_.together;
+    for (int i = static_cast<int>(threadIdx.x); i < members * ExactSum<T>::kLimbs;
+         i += kReduceThreads) {
+      const int member = i % members;
+      const int limb = i / members;
+      sums[member].sum.limbs[limb] += table.limb_total(limb, member * slots, slots);
     }
-    store(output, sum);
   }
 
-  __device__ void deposit(int64_t output, int slots, int64_t first_term, int64_t end_term) {
+  // Calls take(term) for kCount terms that lie `jump` elements apart, after loading them all.
+  template <int kCount, typename Take>
+  __device__ void take_batch(int64_t offset, int64_t jump, Take take) const {
+    const TermCast cast = job_.cast;
+    uint64_t bits[kCount];
+    if (cast.from == cast.to && !cast.skip_nan) {
+      const BitsOf<T>* terms = static_cast<const BitsOf<T>*>(job_.problem.in) + offset;
+      for (int i = 0; i < kCount; ++i) bits[i] = __ldg(terms + i * jump);
+    } else {
+      const char* in = static_cast<const char*>(job_.problem.in);
+      for (int i = 0; i < kCount; ++i) {
+        bits[i] = load_bits(in + (offset + i * jump) * cast.bytes, cast.bytes);
+      }
+      for (uint64_t& term : bits) term = to_bits(round_to<T>(cast_to_real(cast, term)));
+    }
+    for (const uint64_t term : bits) take(from_bits<T>(term));
+  }
+
+  // Calls take(term) for every step-th term of [term, end_term).
+  template <typename Take>
+  __device__ void for_each_term(int64_t output, int64_t term, int64_t end_term, int step,
+                                Take take) const {
+    constexpr int kBatch = 8;
     const Axes& reduced = job_.problem.reduced;
     const int64_t base = job_.problem.kept.locate(output).in;
-    const int slot = static_cast<int>(threadIdx.x % kWarp);
-    const int step = slots * (kReduceThreads / kWarp);
-    int64_t term =
-        first_term + static_cast<int>(threadIdx.x / kWarp) * slots + (slot & (slots - 1));
-    // A batch lies within one run, so it needs one division.
-    while (term < end_term) {
+    const int64_t jump = step * reduced[0].stride;
+    while (term < end_term) {  // run by run, so that few terms need a division
       const int64_t position = reduced.count == 1 ? term : term % reduced[0].size;
       const int64_t run_end = lesser(end_term, term - position + reduced[0].size);
       int64_t offset = base + reduced.locate(term).in;
-      const int64_t jump = step * reduced[0].stride;
-      for (; term + (kBatch - 1) * step < run_end; term += kBatch * step) {
-        uint64_t bits[kBatch];
-        for (uint64_t& element : bits) {
-          element = load(offset);
-          offset += jump;
-        }
-        for (const uint64_t element : bits) table_.add(slot, term_of(element));
+#pragma unroll 1
+      for (; term + (kBatch - 1) * step < run_end; term += kBatch * step, offset += kBatch * jump) {
+        take_batch<kBatch>(offset, jump, take);
       }
 #pragma unroll 1
-      for (; term < run_end; term += step, offset += jump) table_.add(slot, term_of(load(offset)));
+      for (; term < run_end; term += step, offset += jump) take_batch<1>(offset, jump, take);
     }
   }
 
   const ReduceJob& job_;
-  DigitTable<T>& table_;
+  Memory& memory_;
 };
 
 // Out of line, so that the rare path does not shape the code of the common one.
 template <typename T>
 __device__ __noinline__ void redo_block_outputs(const ReduceJob& job, void* shared) {
-  const int64_t first = job.first_output();
-  ExactRedo<T>(job, shared)
-      .redo_outputs(first, lesser(first + job.grid.outputs_per_block, job.problem.outputs));
+  __builtin_assume(__isShared(shared));
+  ExactRedo<T>(job, shared).redo_outputs(job.first_output(), job.end_output());
 }
 
 }  // namespace torchops::cuda

@@ -10,10 +10,10 @@ __device__ __noinline__ T widen(Factors<T> factors, typename Factors<T>::Raw raw
   return factors.widen(raw);
 }
 
-// The product of the first `count` factors from `first` on; count is in [1, kProductBatch].
+// Widens the `count` factors from `first` on, after loading them all.
 template <typename T>
-__device__ T multiply_batch(const ReduceProblem& problem, const Factors<T>& factors, int64_t base,
-                            int64_t first, int count) {
+__device__ void load_batch(const ReduceProblem& problem, const Factors<T>& factors, int64_t base,
+                           int64_t first, int count, T (&wide)[kProductBatch]) {
   const Axes& reduced = problem.reduced;
   typename Factors<T>::Raw raw[kProductBatch];
   int64_t offset = base + reduced.locate(first).in;
@@ -27,16 +27,28 @@ __device__ T multiply_batch(const ReduceProblem& problem, const Factors<T>& fact
     position = 0;
     offset = base + reduced.locate(first + i + 1).in;
   }
-  const bool is_float32 = factors.cast.from == DType::Float32 && factors.cast.to >= DType::Float32;
-  T products[kProductBatch];
 #pragma unroll
   for (int i = 0; i < kProductBatch; ++i) {
-    if (i >= count) continue;
+    if (i < count) wide[i] = widen(factors, raw[i]);
+  }
+}
+
+// The product of the first `count` factors from `first` on; count is in [1, kProductBatch].
+template <typename T>
+__device__ T multiply_batch(const ReduceProblem& problem, const Factors<T>& factors, int64_t base,
+                            int64_t first, int count) {
+  const Axes& reduced = problem.reduced;
+  T products[kProductBatch];
+  const bool is_float32 = problem.in_type == DType::Float32 && factors.cast.to >= DType::Float32;
+  if (kIsFloat<T> && is_float32 && reduced.count == 1) {  // The common case needs no cast.
+    const float* in = static_cast<const float*>(problem.in) + base + first * reduced[0].stride;
+    float terms[kProductBatch];
+    for (int i = 0; i < kProductBatch; ++i) terms[i] = i < count ? in[i * reduced[0].stride] : 1;
     if constexpr (kIsFloat<T>) {
-      products[i] = is_float32 ? from_bits<float>(raw[i].real) : widen(factors, raw[i]);
-    } else {
-      products[i] = widen(factors, raw[i]);
+      for (int i = 0; i < kProductBatch; ++i) products[i] = terms[i];
     }
+  } else {
+    load_batch(problem, factors, base, first, count, products);
   }
 #pragma unroll
   for (int step = 1; step < kProductBatch; step *= 2) {
@@ -63,20 +75,22 @@ __global__ __launch_bounds__(kReduceThreads, kReduceBlocksPerMultiprocessor) voi
     const __grid_constant__ ReduceProblem problem, Factors<T> factors, Factors<T> results,
     ProductPass pass, T* partials) {
   const int lane = static_cast<int>(threadIdx.x) & (pass.lanes - 1);
-  const int64_t team = (int64_t{blockIdx.x} * kReduceThreads + threadIdx.x) / pass.lanes;
+  const int64_t team =
+      (int64_t{blockIdx.x} * kReduceThreads + threadIdx.x) >> (__ffs(pass.lanes) - 1);
   const bool active = team < problem.outputs * pass.chunks;
-  const int64_t chunk = team / problem.outputs;
+  const int64_t chunk = pass.chunks == 1 ? 0 : team / problem.outputs;
   const int64_t output = team - chunk * problem.outputs;
   const Offsets offsets = problem.kept.locate(output);
   const int64_t end = active ? lesser((chunk + 1) * pass.chunk, problem.terms) : 0;
 
   ProductTree<T> tree;
+  T product{};
   const int round_factors = pass.lanes * kProductBatch;
+  const bool needs_tree = pass.chunk > round_factors;  // It lives in slow local memory.
   // The teams of a warp shuffle together, so they stay in the loop together.
   for (int64_t start = chunk * pass.chunk; __any_sync(kAllLanes, start < end);
        start += round_factors) {
     const int64_t first = start + lane * kProductBatch;
-    T product{};
     if (first < end) {
       product = multiply_batch(problem, factors, offsets.in, first,
                                static_cast<int>(lesser<int64_t>(end - first, kProductBatch)));
@@ -86,13 +100,14 @@ __global__ __launch_bounds__(kReduceThreads, kReduceBlocksPerMultiprocessor) voi
       const T other = shuffle_down(product, step);
       if (first + step * kProductBatch < end) product = Product<T>::multiply(product, other);
     }
-    if (lane == 0 && start < end) tree.push(product);
+    if (needs_tree && lane == 0 && start < end) tree.push(product);
   }
   if (!active || lane != 0) return;
+  if (needs_tree) product = tree.root();
   if (partials != nullptr) {
-    partials[output * pass.chunks + chunk] = tree.root();
+    partials[output * pass.chunks + chunk] = product;
   } else {
-    results.store(problem.out, offsets.out, tree.root());
+    results.store(problem.out, offsets.out, product);
   }
 }
 

@@ -3,7 +3,7 @@
 //
 // Chosen when: the innermost reduced axis has stride 1 and at least kRowsMinBytes, or
 // kMisalignedRowsMinBytes if it is not aligned. Few long rows are split across blocks.
-#include "cuda/reduce_block.cuh"
+#include "cuda/reduce_merge.cuh"
 
 namespace torchops::cuda {
 namespace {
@@ -45,7 +45,7 @@ template <typename Reducer>
 __global__ __launch_bounds__(kReduceThreads, kBriefBlocksPerMultiprocessor) void rows_kernel(
     const __grid_constant__ ReduceJob job, const __grid_constant__ Reducer reducer) {
   using State = typename Reducer::State;
-  __shared__ BlockMemory<Reducer, kReduceThreads / kWarp * sizeof(State)> shared;
+  __shared__ BlockMemory<Reducer, kMergeBytes<Reducer>> shared;
   const auto* in = static_cast<const typename Reducer::Element*>(job.problem.in);
   State state{};
   const Share<1> start(job);
@@ -76,6 +76,7 @@ __global__ __launch_bounds__(kReduceThreads, kBriefBlocksPerMultiprocessor) void
       proved = store_result(job, reducer, offsets, state);
     }
   }
+  if (job.partials != nullptr) proved = merge_if_last(job, reducer, &shared);
   redo_if_unproved(job, reducer, proved, &shared);
 }
 

@@ -1,50 +1,20 @@
-// Completes a reduction whose terms were split across blocks. One kernel merges the partial
-// results. For float sums a second redoes the unproved outputs, again across the whole device; its
-// blocks leave at once when there are none.
-#include <bit>
-
-#include "cuda/reduce_block.cuh"
+// The launches that complete a split reduction where its last blocks do not. One merges the
+// partial results. For float sums another redoes the unproved outputs, again across the whole
+// device; its blocks leave at once when there are none.
+#include "cuda/reduce_merge.cuh"
 
 namespace torchops::cuda {
 namespace {
 
-constexpr int kPartialsPerLane = 4;
 // Fewer terms would not repay a block's table.
 constexpr int64_t kRedoMinTermsPerBlock = 512;
 
 template <typename Reducer>
 __global__ __launch_bounds__(kReduceThreads) void merge_kernel(
-    const __grid_constant__ ReduceJob job, const __grid_constant__ Reducer reducer,
-    ThreadCount width) {
-  using State = typename Reducer::State;
-  static_assert(sizeof(State) <= sizeof(BoundedSum<float>) ||
-                std::is_same_v<State, BoundedSum<double>>);
-  __shared__ State shared[kReduceThreads];
-  const int64_t outputs = job.problem.outputs;
-  const int splits = job.grid.splits();
-  const int lanes = kReduceThreads / width.count;
-  int lane = static_cast<int>(threadIdx.x);
-  const int64_t output = int64_t{blockIdx.x} * width.count + width.take_from(lane);
-
-  State states[1]{};
-  const State* partials = static_cast<const State*>(job.partials) + output;
-  for (int start = lane; start < splits && output < outputs; start += kPartialsPerLane * lanes) {
-    State batch[kPartialsPerLane]{};
-    for (int i = 0; i < kPartialsPerLane; ++i) {
-      if (start + i * lanes < splits) batch[i] = partials[(start + i * lanes) * outputs];
-    }
-    for (const State& partial : batch) reducer.merge(states[0], partial);
-  }
-  merge_in_block(reducer, states, lane, lanes, width.count, shared);
-  if (lane != 0 || output >= outputs) return;
-
-  [[maybe_unused]] const bool proved =
-      store_result(job, reducer, job.problem.kept.locate(output), states[0]);
-  if constexpr (Reducer::kRedoBytes > 0) {
-    if (proved) return;
-    reducer.visit_output(
-        [&]<typename T>(T) { static_cast<ExactSum<T>*>(job.pending)[output] = {}; });
-  }
+    const __grid_constant__ ReduceJob job, const __grid_constant__ Reducer reducer) {
+  __shared__ typename Reducer::State shared[kReduceThreads];
+  merge_outputs(job, reducer, int64_t{blockIdx.x} * job.merge_width.count, job.problem.outputs,
+                shared);
 }
 
 // Adds `sum` to the output's pending sum, whose `additions` count the blocks that have done so.
@@ -72,8 +42,8 @@ __device__ bool join_pending(ExactSum<T>& pending, ExactSum<T>& sum) {
 template <typename T>
 __global__ __launch_bounds__(kReduceThreads, kReduceBlocksPerMultiprocessor) void redo_kernel(
     const __grid_constant__ ReduceJob job, int64_t terms_per_block) {
-  __shared__ DigitTable<T> table;
-  ExactRedo<T> redo(job, &table);
+  __shared__ RedoMemory<T> shared;
+  ExactRedo<T> redo(job, &shared);
   const int64_t first_term = blockIdx.y * terms_per_block;
   redo.sum_unproved(int64_t{blockIdx.x} * kWarp, job.problem.outputs, first_term,
                     lesser(first_term + terms_per_block, job.problem.terms),
@@ -84,7 +54,20 @@ __global__ __launch_bounds__(kReduceThreads, kReduceBlocksPerMultiprocessor) voi
                     });
 }
 
-void redo_unproved(const ReduceJob& job, const Context& context) {
+}  // namespace
+
+void merge_splits(const ReduceJob& job, const Context& context) {
+  const auto blocks = static_cast<unsigned>(ceil_div(job.problem.outputs, job.merge_width.count));
+  const auto merge = [&]<typename Reducer>(const Reducer& reducer) {
+    launch<merge_kernel<Reducer>>(context, {blocks, kReduceThreads}, job, reducer);
+  };
+  // The partial results of a float sum do not depend on the input's type.
+  if (job.pending != nullptr || needs_cast(job.problem)) return visit_casting_reducer(job, merge);
+  if (job.takes_words) return visit_word_reducer(job, merge);
+  visit_bits_reducer(job, merge);
+}
+
+void redo_splits(const ReduceJob& job, const Context& context) {
   const int64_t tiles = ceil_div(job.problem.outputs, kWarp);
   const int64_t wave = int64_t{context.limits.multiprocessors} * kReduceBlocksPerMultiprocessor;
   const int64_t terms_per_block = round_up(
@@ -94,28 +77,6 @@ void redo_unproved(const ReduceJob& job, const Context& context) {
   visit_float(job.problem.out_type, [&]<typename T>(T) {
     launch<redo_kernel<T>>(context, {blocks, kReduceThreads}, job, terms_per_block);
   });
-}
-
-}  // namespace
-
-void finish_splits(const ReduceJob& job, const Context& context) {
-  const auto wanted = static_cast<unsigned>(ceil_div(job.grid.splits(), kPartialsPerLane));
-  const int width =
-      kReduceThreads / lesser(static_cast<int>(std::bit_ceil(wanted)), kReduceThreads);
-  const auto blocks = static_cast<unsigned>(ceil_div(job.problem.outputs, width));
-  const auto merge = [&]<typename Reducer>(const Reducer& reducer) {
-    launch<merge_kernel<Reducer>>(context, {blocks, kReduceThreads}, job, reducer,
-                                  ThreadCount::of(width));
-  };
-  if (is_sum(job.problem.reduction) && is_floating(job.problem.out_type)) {
-    // The partial results no longer depend on the input's type.
-    visit_casting_reducer(job, merge);
-    redo_unproved(job, context);
-  } else if (needs_cast(job.problem)) {
-    merge(IntegerSum<RawElement>(job));
-  } else {
-    visit_bits_reducer(job, merge);
-  }
 }
 
 }  // namespace torchops::cuda

@@ -8,9 +8,12 @@
 namespace torchops::cuda {
 
 void reduce_strided(const ReduceJob& job, const Context& context) {
-  visit_reducer(job, [&]<typename Reducer>(const Reducer& reducer) {
+  const auto run = [&]<typename Reducer>(const Reducer& reducer) {
     launch<columns_kernel<Reducer, 1>>(context, {job.blocks(), kReduceThreads}, job, reducer);
-  });
+  };
+  if (job.takes_words) return visit_word_reducer(job, run);
+  if (needs_cast(job.problem)) return visit_casting_reducer(job, run);
+  visit_plain_reducer(job, run);
 }
 
 }  // namespace torchops::cuda

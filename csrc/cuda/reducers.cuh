@@ -20,6 +20,10 @@ namespace torchops::cuda {
 
 using Pack = uint4;
 
+// Repeats a narrow value across a word.
+template <typename Bits>
+inline constexpr uint32_t kEach = sizeof(Bits) == 1 ? 0x01010101U : 0x00010001U;
+
 struct Outcome {
   uint64_t bits;
   int64_t position = 0;
@@ -58,7 +62,7 @@ template <typename Source, typename Wide>
 struct FloatSum : ReducerBase<Source> {
   using Base = ReducerBase<Source>;
   using State = BoundedSum<Wide>;
-  static constexpr int kRedoBytes = sizeof(DigitTable<Wide>);
+  static constexpr int kRedoBytes = sizeof(RedoMemory<Wide>);
 
   TermCast cast;
 
@@ -75,9 +79,18 @@ struct FloatSum : ReducerBase<Source> {
     }
   }
 
+  // One test for several elements, in place of the one in add().
+  template <int kCount>
+  __device__ void zero_skipped(Source (&elements)[kCount]) const {
+    if (!cast.skip_nan) return;
+    asm volatile("");  // keeps the branch
+    for (Source& element : elements) element = is_nan(element) ? Source{} : element;
+  }
+
   __device__ void add_pack(State& state, Pack pack, int) const {
-    const auto elements = bit_cast<typename Base::PackElements>(pack);
-    for (const Source element : elements.at) add(state, element, 0);
+    auto elements = bit_cast<typename Base::PackElements>(pack);
+    zero_skipped(elements.at);
+    for (const Source element : elements.at) state.add_double(to_double(element));
   }
 
   __device__ void merge(State& state, const State& other) const { state.merge(other); }
@@ -142,7 +155,7 @@ struct IntegerSum : ReducerBase<Bits> {
 
   __device__ void add_pack(State& state, Pack pack, int) const {
     if constexpr (sizeof(Bits) < 4) {
-      const uint32_t biases = bias * (sizeof(Bits) == 1 ? 0x01010101U : 0x00010001U);
+      const uint32_t biases = bias * kEach<Bits>;
       uint32_t total = 0;
       for (const uint32_t word : {pack.x, pack.y, pack.z, pack.w}) {
         total = sizeof(Bits) == 1 ? __dp4a(word ^ biases, 0x01010101U, total)
@@ -167,6 +180,14 @@ inline constexpr bool kHasNanMaximum = true;
 #else
 inline constexpr bool kHasNanMaximum = false;
 #endif
+
+// The keys of the narrow elements in a word, but for those of NaN.
+template <typename Bits>
+__device__ uint32_t keys_of_numbers(const Ordering<Bits>& ordering, uint32_t word, Bits mask) {
+  const uint32_t flipped = (word & (mask * kEach<Bits>)) ^ (ordering.flip * kEach<Bits>);
+  if (sizeof(Bits) == 1) return flipped;
+  return flipped ^ (((word >> 15) & kEach<Bits>)*ordering.flip_negative);
+}
 
 // The largest key in a pack. Narrow keys are taken two to an instruction, since one by one their
 // arithmetic would be slower than memory.
@@ -193,16 +214,15 @@ __device__ Bits largest_key(const Ordering<Bits>& ordering, Pack pack, Bits mask
       return largest;
     }
   } else {
-    constexpr uint32_t kEach = sizeof(Bits) == 1 ? 0x01010101U : 0x00010001U;
     uint32_t keys = 0;
     uint32_t magnitudes = 0;
     for (const uint32_t word : {pack.x, pack.y, pack.z, pack.w}) {
-      const uint32_t flipped = (word & (mask * kEach)) ^ (ordering.flip * kEach);
+      const uint32_t word_keys = keys_of_numbers(ordering, word, mask);
+      keys = __vmaxu2(keys, word_keys);
       if constexpr (sizeof(Bits) == 1) {  // A high byte decides its half, whatever lies below it.
-        keys = __vmaxu2(keys, __vmaxu2(flipped, flipped << 8));
+        keys = __vmaxu2(keys, word_keys << 8);
       } else {
-        keys = __vmaxu2(keys, flipped ^ (((word >> 15) & kEach) * ordering.flip_negative));
-        magnitudes = __vmaxu2(magnitudes, word & (Ordering<Bits>::kMagnitude * kEach));
+        magnitudes = __vmaxu2(magnitudes, word & (Ordering<Bits>::kMagnitude * kEach<Bits>));
       }
     }
     const auto larger_half = [](uint32_t halves) { return greater(halves >> 16, halves & 0xffff); };
@@ -221,11 +241,10 @@ struct Extreme : ReducerBase<Bits> {
 
   ExtremeKeys<Bits> keys;
 
-  explicit Extreme(const ReduceJob& job) : keys(ExtremeKeys<Bits>::of(job.problem)) {}
+  explicit Extreme(const ReduceJob& job)
+      : keys(ExtremeKeys<Bits>::of(job.problem.reduction, job.problem.in_type)) {}
 
-  __device__ void add(State& state, Bits element, int) const {
-    merge(state, keys.ordering.key(element & keys.mask));
-  }
+  __device__ void add(State& state, Bits element, int) const { merge(state, keys.key(element)); }
 
   __device__ void add_pack(State& state, Pack pack, int) const {
     merge(state, largest_key(keys.ordering, pack, keys.mask));
@@ -235,6 +254,42 @@ struct Extreme : ReducerBase<Bits> {
 
   __device__ Outcome finish(const ReduceJob&, State state, int64_t) const {
     return {keys.result(static_cast<Bits>(state))};
+  }
+};
+
+// Extreme for the neighbouring columns in a word, whose narrow keys are compared at once.
+template <typename Bits>
+struct WordExtreme : ReducerBase<uint32_t> {
+  using State = uint32_t;
+  static constexpr int kElements = kWordBytes / sizeof(Bits);
+
+  ExtremeKeys<Bits> keys;
+
+  explicit WordExtreme(const ReduceJob& job)
+      : keys(ExtremeKeys<Bits>::of(job.problem.reduction, job.cast.from)) {}
+
+  __device__ void add(State& state, uint32_t word, int) const {
+    uint32_t word_keys = keys_of_numbers(keys.ordering, word, keys.mask);
+    if constexpr (sizeof(Bits) == 2) {  // A NaN's magnitude carries into the sign's place.
+      constexpr uint32_t kMagnitude = Ordering<Bits>::kMagnitude;
+      const uint32_t carried =
+          (word & (kMagnitude * kEach<Bits>)) + (kMagnitude - keys.ordering.infinity) * kEach<Bits>;
+      word_keys |= ((carried >> 15) & kEach<Bits>)*Ordering<Bits>::kAll;
+    }
+    merge(state, word_keys);
+  }
+
+  __device__ void merge(State& state, State other) const {
+    state = sizeof(Bits) == 1 ? __vmaxu4(state, other) : __vmaxu2(state, other);
+  }
+
+  __device__ Outcome finish(const ReduceJob& job, State state, int64_t) const {
+    uint32_t results = 0;
+    for (int i = 0; i < kElements; ++i) {
+      const uint32_t result = keys.result(static_cast<Bits>(state >> (8 * sizeof(Bits) * i)));
+      results |= result << (8 * job.out_bytes / kElements * i);
+    }
+    return {results};
   }
 };
 
@@ -250,10 +305,11 @@ struct ArgExtreme : ReducerBase<Bits> {
 
   ExtremeKeys<Bits> keys;
 
-  explicit ArgExtreme(const ReduceJob& job) : keys(ExtremeKeys<Bits>::of(job.problem)) {}
+  explicit ArgExtreme(const ReduceJob& job)
+      : keys(ExtremeKeys<Bits>::of(job.problem.reduction, job.problem.in_type)) {}
 
   __device__ void add(State& state, Bits element, unsigned position) const {
-    const Bits key = key_of(element);
+    const Bits key = keys.key_with_position(element);
     if (key > state.key) state = {key, position};
   }
 
@@ -271,7 +327,7 @@ struct ArgExtreme : ReducerBase<Bits> {
 
   __device__ void settle(State& state, const Bits* run) const {
     if (state.key == 0) return;
-    while (key_of(__ldg(run + state.position)) != state.key) ++state.position;
+    while (keys.key_with_position(__ldg(run + state.position)) != state.key) ++state.position;
   }
 
   __device__ Outcome finish(const ReduceJob& job, State state, int64_t offset) const {
@@ -279,11 +335,6 @@ struct ArgExtreme : ReducerBase<Bits> {
     if (!keys.is_ambiguous(key)) return {keys.ordering.value(key), state.position};
     offset += state.position * job.problem.reduced[0].stride;
     return {static_cast<const Bits*>(job.problem.in)[offset], state.position};
-  }
-
- private:
-  __device__ Bits key_of(Bits element) const {
-    return keys.with_equal_zeros(keys.ordering.key(element));
   }
 };
 
@@ -320,9 +371,9 @@ void visit_casting_reducer(const ReduceJob& job, Visitor visitor) {
 }
 
 template <typename Visitor>
-void visit_reducer(const ReduceJob& job, Visitor visitor) {
-  if (needs_cast(job.problem)) return visit_casting_reducer(job, visitor);
-  visit_plain_reducer(job, visitor);
+void visit_word_reducer(const ReduceJob& job, Visitor visitor) {
+  if (job.cast.bytes == 1) return visitor(WordExtreme<uint8_t>(job));
+  visitor(WordExtreme<uint16_t>(job));
 }
 
 }  // namespace torchops::cuda
