@@ -225,6 +225,17 @@ def test_no_pass_stores_a_row_for_each_edge(reduce):
     assert torch.cuda.max_memory_allocated() - before < edges * width * x.element_size() / 4
 
 
+@pytest.mark.cuda
+@pytest.mark.large
+def test_offsets_past_2_to_the_31():
+    count = 2**31 + 3
+    grouping = Grouping.from_offsets(torch.tensor([0, 1, count - 2, count], device="cuda"), count)
+    ones = torch.ones(1, dtype=torch.float64, device="cuda").expand(count)
+    assert grouping.reduce(ones).tolist() == [1, 2**31, 2]
+    labels = grouping.gather(torch.arange(3, dtype=torch.int8, device="cuda"))
+    assert (labels[:2].tolist(), labels[-3:].tolist()) == ([0, 1], [1, 2, 2])
+
+
 def assert_spoiled(grouping):
     """Every use of a CUDA grouping with a bad index is safe, and gives NaN."""
     sound = Grouping(torch.zeros(grouping.count, dtype=torch.int64, device="cuda"), 1)

@@ -129,7 +129,7 @@ def test_segments(device, reduce, shape, leading):
     assert_same_bytes(out, expected[0])
     for gather, where in (ts.gather_coo, index), (ts.gather_csr, indptr):
         assert_same_bytes(gather(table, where), gathered)
-        out = torch.empty_like(src)
+        out = torch.full_like(src, 9)
         assert gather(table, where, out) is out
         assert_same_bytes(out, gathered)
 

@@ -52,13 +52,13 @@ class ShortSums {
  private:
   // No partial sum exceeds `reach`, so each addition errs by at most 2^-53 of it. Every term is a
   // multiple of the smallest one's last place, which is above smallest × 2^-precision; within 2^53
-  // such places, no addition errs at all. sum - sum gives a non-finite sum its NaN for slack.
+  // such places, no addition errs at all. sum × 0 gives a non-finite sum its NaN for slack.
   TORCHOPS_INLINE SumLane<T> as_lane(int64_t i, double count) const {
     constexpr auto kExactRatio = static_cast<double>(int64_t{1} << (52 - Format<T>::kFractionBits));
     const double sum = sums_[i];
     const double reach = to_double(from_bits<T>(largest_[i])) * count;
     const double smallest = to_double(from_bits<T>(static_cast<Bits>(below_smallest_[i] + 1)));
-    const double slack = reach * (count * 0x1p-53) + (sum - sum);
+    const double slack = reach * (count * 0x1p-53) + sum * 0;
     return {sum, reach <= smallest * kExactRatio ? 0 : slack};
   }
 

@@ -41,6 +41,9 @@ void check_group_integers(std::string_view op, const char* name, const at::Tenso
               "(): ", name, " must be int32 or int64, got ", tensor.scalar_type());
 }
 
+// The dispatcher passes a SymInt by value.
+// NOLINTBEGIN(performance-unnecessary-value-param)
+
 std::vector<at::Tensor> group_index_kernel(const at::Tensor& index, c10::SymInt size) {
   check_group_integers(kGroupingName, "index", index);
   TORCH_CHECK(index.dim() == 1, "Grouping(): index must be 1-D, got shape ", index.sym_sizes());
@@ -64,6 +67,8 @@ std::vector<at::Tensor> group_offsets_kernel(const at::Tensor& offsets, c10::Sym
   }
   return group_list(group_offsets(static_name(op), offsets, count.expect_int(), open_ends));
 }
+
+// NOLINTEND(performance-unnecessary-value-param)
 
 c10::SymInt count_of_updates(GroupTensors groups, GroupTensors gather) {
   TORCH_CHECK(groups || gather, "Grouping(): expected a grouping");
@@ -186,7 +191,7 @@ at::Tensor group_match_kernel(const at::Tensor& values, const at::Tensor& own,
       return side ? take_rows(kGroupingName, columns, side.keys()) : columns;
     };
     const at::Tensor matches = per_update(own, groups).eq(per_update(other, gather));
-    const at::Tensor terms =
+    at::Tensor terms =
         gather ? per_update(values, gather).mul_(matches) : values.reshape({-1, width}) * matches;
     if (!groups) return terms;
     return reduce_groups(terms, join_groups(groups, {}),
