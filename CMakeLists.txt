@@ -41,7 +41,7 @@ if(TORCHOPS_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   target_compile_options(_C PRIVATE -Wno-maybe-uninitialized)
 endif()
 target_link_directories(_C PRIVATE ${TORCH_ROOT}/lib)
-target_link_libraries(_C PRIVATE torchops_host OpenMP::OpenMP_CXX c10 torch_cpu)
+target_link_libraries(_C PRIVATE torchops_host OpenMP::OpenMP_CXX c10 torch_cpu torch_python)
 # `import torch` comes first and loads its libraries, wherever they are installed.
 set_target_properties(_C PROPERTIES SKIP_BUILD_RPATH ON)
 

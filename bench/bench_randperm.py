@@ -1,16 +1,12 @@
 """randperm against PyTorch's, and with --peers against thrust::shuffle."""
 
 import ctypes
-import subprocess
-from pathlib import Path
 
 import pytest
 import torch
+from nvcc import load_cuda_source
 
 import torchops
-
-SOURCE = Path(__file__).with_name("thrust_shuffle.cu")
-LIBRARY = Path(".benchmarks/thrust_shuffle.so")
 
 WORKLOADS = [
     pytest.param(n, dtype, required, marks=[pytest.mark.slow] if n > 10**8 else [])
@@ -29,11 +25,7 @@ def peers(pytestconfig, device):
     """Maps a size and a type to the rivals' calls."""
     if device == "cpu" or not pytestconfig.option.peers:
         return lambda n, dtype: {}
-    if not LIBRARY.exists() or LIBRARY.stat().st_mtime < SOURCE.stat().st_mtime:
-        LIBRARY.parent.mkdir(exist_ok=True)
-        flags = ["-O3", "-arch=native", "-shared", "-Xcompiler=-fPIC"]
-        subprocess.run(["nvcc", *flags, SOURCE, "-o", LIBRARY], check=True)
-    shuffle = ctypes.CDLL(str(LIBRARY.resolve())).shuffle
+    shuffle = load_cuda_source("thrust_shuffle.cu").shuffle
     pointer, integer = ctypes.c_void_p, ctypes.c_int64
     shuffle.argtypes = [pointer, integer, integer, pointer, integer, pointer]
     scratch = torch.empty(1 << 29, dtype=torch.uint8, device=device)

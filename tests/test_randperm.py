@@ -3,6 +3,8 @@ import sys
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchops
 
@@ -71,6 +73,11 @@ def test_bad_arguments(device):
         torchops.randperm(-1, device=device)
     with pytest.raises(RuntimeError, match="n cannot be greater than 2147483648 for dtype Int"):
         torchops.randperm(2**31 + 1, dtype=torch.int32, device=device)
+    for n in (2.5, 2**64):
+        with pytest.raises((RuntimeError, TypeError, ValueError)):
+            torchops.randperm(n, device=device)
+    with pytest.raises(RuntimeError, match="device string: nowhere"):
+        torchops.randperm(2, device="nowhere")
     for dtype in (torch.bool, torch.complex64, torch.float8_e5m2):
         with pytest.raises(NotImplementedError, match="dtype"):
             torchops.randperm(2, dtype=dtype, device=device)
@@ -131,6 +138,37 @@ def test_thread_count_does_not_matter():
     finally:
         torch.set_num_threads(threads)
     assert torch.equal(*results)
+
+
+def test_every_way_to_call_agrees(device):
+    """The wrapper skips torch.ops for usual arguments."""
+    expected = seeded(50, 0, device, dtype=torch.int32)
+    for call in (
+        lambda: torch.ops.detops.randperm(50, dtype=torch.int32, device=device),
+        lambda: torchops.randperm(50, dtype=torch.int32, device=torch.device(device)),
+        lambda: torchops.randperm(torch.tensor(50), dtype=torch.int32, device=device),
+    ):
+        torch.manual_seed(0)
+        values = call()
+        assert values.dtype == torch.int32
+        assert torch.equal(values, expected)
+
+
+def test_modes_see_the_call():
+    seen = []
+
+    def record(self, function, types, args=(), kwargs=None):
+        seen.append(function)
+        return function(*args, **(kwargs or {}))
+
+    for base, hook in (
+        (TorchFunctionMode, "__torch_function__"),
+        (TorchDispatchMode, "__torch_dispatch__"),
+    ):
+        with type("Recording", (base,), {hook: record})():
+            torchops.randperm(3, device="cpu")
+        assert seen == [torch.ops.detops.randperm.default]
+        seen.clear()
 
 
 def test_default_device(device):

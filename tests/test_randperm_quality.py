@@ -11,6 +11,8 @@ from shuffle_statistics import LIMIT, STATISTICS
 
 import torchops
 
+pytestmark = pytest.mark.slow
+
 # Powers of two and primes for each method, and both sides of the switch between them.
 SIZES = [7, 64, 1021, 1024, 1025, 1031, 2048]
 # Both sides of the switch to fewer rounds, and a prime.

@@ -7,7 +7,10 @@ from typing import Any
 
 import torch
 from torch._library.effects import EffectType
+from torch.compiler import is_compiling
 from torch.types import Device
+
+from . import _C
 
 __all__ = ["Permutation", "PermutationSampler", "randperm"]
 
@@ -58,6 +61,10 @@ def randperm(
     """
     if device is None:
         device = _default_device()
+    if not is_compiling():
+        result = _C.randperm(n, generator, dtype, device)
+        if result is not NotImplemented:
+            return result
     return _randperm(n, generator=generator, dtype=dtype, device=device)
 
 

@@ -6,7 +6,7 @@
 
 #if TORCHOPS_WITH_CUDA
 #include <ATen/cuda/CUDAGeneratorImpl.h>
-#include <Python.h>
+#include <torch/csrc/utils/device_lazy_init.h>
 
 #include <atomic>
 #endif
@@ -44,29 +44,16 @@ void draw_cuda_key(const std::optional<at::Generator>& given, at::Device device,
   }
 }
 
-bool start_cuda_in_python() {
-  const PyGILState_STATE gil = PyGILState_Ensure();
-  PyObject* module = PyImport_ImportModule("torch.cuda");
-  PyObject* result = module == nullptr ? nullptr : PyObject_CallMethod(module, "init", nullptr);
-  const bool started = result != nullptr;
-  PyErr_Clear();
-  Py_XDECREF(result);
-  Py_XDECREF(module);
-  PyGILState_Release(gil);
-  return started;
-}
-
 #endif
 
 }  // namespace
 
 void apply_queued_seed([[maybe_unused]] at::Device device) {
 #if TORCHOPS_WITH_CUDA
-  // Not call_once: waiting for it while holding the GIL could deadlock.
+  // Spares later calls the GIL. Not call_once: waiting for that with the GIL could deadlock.
   static std::atomic<bool> started{false};
   if (!device.is_cuda() || started.load(std::memory_order_acquire)) return;
-  TORCH_CHECK(start_cuda_in_python(), "torchops: cannot use ", device,
-              " because torch.cuda.init() fails; call it to see why");
+  torch::utils::device_lazy_init(at::kCUDA);
   started.store(true, std::memory_order_release);
 #endif
 }

@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "ops/cuda_call.h"
+#include "ops/direct_calls.h"
 #include "ops/routing.h"
 
 namespace py = pybind11;
@@ -10,6 +11,7 @@ namespace py = pybind11;
 PYBIND11_MODULE(_C, module) {
   using namespace torchops;
   module.attr("with_cuda") = ops::kWithCuda;
+  if (PyModule_AddFunctions(module.ptr(), ops::direct_calls()) != 0) throw py::error_already_set();
 
   module.def("force_strategy", &ops::force_strategy);
   module.def("forced_strategy", &ops::forced_strategy);
