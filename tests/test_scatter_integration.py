@@ -176,6 +176,51 @@ def test_jacobians_and_hessians_of_torch_func(device, reduce):
     )
 
 
+def test_torch_function_sees_the_operator():
+    seen = []
+
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **(kwargs or {}))
+
+    target, index, src = inputs_of("cpu")
+    assert type(torchops.scatter_add(target, 0, index, src.as_subclass(Watched))) is Watched
+    with Watching():
+        result = torchops.det_scatter(target, 0, index, src, "mean", include_self=False)
+    assert seen == [detops.scatter_add.default, detops.det_scatter.default]
+    assert_same_bytes(
+        result, torchops.det_scatter(target, 0, index, src, "mean", include_self=False)
+    )
+
+
+def test_export_with_a_dynamic_length():
+    class Model(torch.nn.Module):
+        def forward(self, target, index, src):
+            return torchops.index_add(in_place_on_views(target, index, src), 0, index[:, 0], src)
+
+    length = {0: torch.export.Dim.DYNAMIC}
+    example, other = (inputs_of("cpu", n, requires_grad=False) for n in (7, 12))
+    exported = torch.export.export(Model(), example, dynamic_shapes=(None, length, length))
+    assert_same_bytes(exported.module()(*other), Model()(*other))
+
+
+def test_a_compiled_length_may_depend_on_the_data():
+    def function(target, index, src):
+        kept = (index[:, 0] > 0).nonzero()[:, 0]
+        return torchops.index_reduce(target, 0, index[kept, 0], src[kept], "amax")
+
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_same_results_and_gradients(compiled, function, inputs_of("cpu"))
+
+
 def test_inference_mode(device):
     with torch.inference_mode():
         target, index, src = inputs_of(device, requires_grad=False)

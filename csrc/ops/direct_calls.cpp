@@ -7,7 +7,8 @@
 #include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "ops/torch.h"
+#include "ops/autograd.h"
+#include "ops/scatter.h"
 
 namespace torchops::ops {
 namespace {
@@ -19,6 +20,51 @@ bool unpack(PyObject* object, int64_t& value) {
   int overflow = 0;
   value = PyLong_AsLongLongAndOverflow(object, &overflow);
   return overflow == 0;
+}
+
+bool unpack(PyObject* object, c10::SymInt& value) {
+  int64_t plain = 0;
+  if (!unpack(object, plain)) return false;
+  value = plain;
+  return true;
+}
+
+bool unpack(PyObject* object, bool& flag) {
+  flag = object == Py_True;
+  return PyBool_Check(object);
+}
+
+bool unpack(PyObject* object, at::Scalar& scalar) {
+  int64_t integer = 0;
+  const bool is_integer = unpack(object, integer);
+  if (!is_integer && !PyFloat_CheckExact(object)) return false;
+  scalar = is_integer ? at::Scalar(integer) : at::Scalar(PyFloat_AS_DOUBLE(object));
+  return true;
+}
+
+// The text lasts as long as the object.
+bool unpack(PyObject* object, std::string_view& text) {
+  if (!PyUnicode_CheckExact(object) || !PyUnicode_IS_ASCII(object)) return false;
+  text = PyUnicode_AsUTF8(object);
+  return true;
+}
+
+// A subclass may have a __torch_function__.
+bool unpack(PyObject* object, at::Tensor& tensor) {
+  if (!THPVariable_CheckExact(object)) return false;
+  tensor = THPVariable_Unpack(object);
+  return true;
+}
+
+bool unpack(PyObject* object, OptionalIndices& indices) {
+  if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object)) return false;
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
+    PyObject* item = PySequence_Fast_GET_ITEM(object, i);
+    at::Tensor index;
+    if (item != Py_None && !unpack(item, index)) return false;
+    indices.push_back(index.defined() ? std::optional(std::move(index)) : std::nullopt);
+  }
+  return true;
 }
 
 bool unpack(PyObject* object, std::optional<at::Generator>& generator) {
@@ -42,36 +88,51 @@ bool unpack(PyObject* object, std::optional<at::Device>& device) {
   return device || object == Py_None;
 }
 
-PyObject* direct_randperm(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) {
-  HANDLE_TH_ERRORS
-  int64_t n = 0;
-  std::optional<at::Generator> generator;
-  std::optional<at::ScalarType> type;
-  std::optional<at::Device> device;
-  if (count != 4 || at::impl::torch_function_mode_enabled() || !unpack(arguments[0], n) ||
-      !unpack(arguments[1], generator) || !unpack(arguments[2], type) ||
-      !unpack(arguments[3], device)) {
-    Py_RETURN_NOTIMPLEMENTED;
-  }
+// A string literal as a template argument.
+template <size_t kSize>
+struct OperatorName {
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  constexpr OperatorName(const char (&name)[kSize]) { std::copy_n(name, kSize, text); }
+  char text[kSize];
+};
+
+// The entry for an operator whose kernels take `Parameters` and return a tensor.
+template <OperatorName kName, typename... Parameters>
+PyMethodDef direct_call() {
   static const auto op =
-      c10::Dispatcher::singleton()
-          .findSchemaOrThrow("detops::randperm", "")
-          .typed<at::Tensor(c10::SymInt, const std::optional<at::Generator>&,
-                            std::optional<at::ScalarType>, std::optional<at::Device>)>();
-  return THPVariable_Wrap([&] {
-    const py::gil_scoped_release released;
-    return op.call(n, generator, type, device);
-  }());
-  END_HANDLE_TH_ERRORS
+      find_operator<at::Tensor(Parameters...)>(c10::str("detops::", kName.text).c_str());
+  const auto call =
+      +[](PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) -> PyObject* {
+    HANDLE_TH_ERRORS
+    std::tuple<std::decay_t<Parameters>...> values;
+    const auto unpack_all = [&](auto&... value) { return (unpack(*arguments++, value) && ...); };
+    if (count != sizeof...(Parameters) || at::impl::torch_function_mode_enabled() ||
+        !std::apply(unpack_all, values)) {
+      Py_RETURN_NOTIMPLEMENTED;
+    }
+    return THPVariable_Wrap([&] {
+      const py::gil_scoped_release released;
+      return std::apply([](auto&... value) { return op.call(value...); }, values);
+    }());
+    END_HANDLE_TH_ERRORS
+  };
+  return {kName.text, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
+          METH_FASTCALL, nullptr};
 }
 
 }  // namespace
 
 PyMethodDef* direct_calls() {
-  const auto fast = [](auto* function) {
-    return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
-  };
-  static PyMethodDef table[] = {{"randperm", fast(direct_randperm), METH_FASTCALL, nullptr}, {}};
+  using Tensor = const at::Tensor&;
+  static PyMethodDef table[] = {
+      direct_call<"scatter_add", Tensor, int64_t, Tensor, Tensor>(),
+      direct_call<"det_scatter", Tensor, int64_t, Tensor, Tensor, std::string_view, bool>(),
+      direct_call<"_index_add", Tensor, int64_t, Tensor, Tensor, const at::Scalar&>(),
+      direct_call<"_index_reduce", Tensor, int64_t, Tensor, Tensor, std::string_view, bool>(),
+      direct_call<"_index_put", Tensor, const OptionalIndices&, Tensor, bool>(),
+      direct_call<"randperm", c10::SymInt, const std::optional<at::Generator>&,
+                  std::optional<at::ScalarType>, std::optional<at::Device>>(),
+      {}};
   return table;
 }
 
