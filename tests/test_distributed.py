@@ -193,6 +193,22 @@ def test_gradients(ranks):
         assert_same_bytes(torch.cat([result[op][1] for result in results]), of_src)
 
 
+def compiled_totals(x, group):
+    def totals(x):
+        target, index = x.new_zeros(1, 3), torch.zeros_like(x, dtype=torch.int64)
+        scattered = distributed.scatter_add(target, 0, index, x * 2, group)[0]
+        streamed = distributed.all_reduce(torchops.ExactSum(3).add(x).round(), group)
+        return scattered + distributed.reduce_axis(x, 0, "sum", group) + streamed
+
+    return torch.compile(totals, backend="eager")(x)
+
+
+def test_inside_a_compiled_function(processes):
+    x = torch.arange(15.0).view(5, 3)
+    results = Ranks(processes, "gloo", 2, "cpu").run(compiled_totals, [(x[:2],), (x[2:],)])
+    assert_all_equal(results, x.sum(0) * 4)
+
+
 class Weights(torch.nn.Module):
     """The gradient of each parameter is its row of the input."""
 

@@ -9,6 +9,7 @@ import torch
 from torch.types import Device
 
 from . import _exact_sum_state
+from ._eager import never_compiled
 from ._fixed_point import FLOAT_TYPES, LIMB_BITS, FixedPoint, as_real, no_specials, planes_for
 
 __all__ = ["ExactSum"]
@@ -81,6 +82,7 @@ class ExactSum:
     def __repr__(self) -> str:
         return f"ExactSum({tuple(self.shape)}, {self.dtype}, '{self.device}')"
 
+    @never_compiled
     def add(self, chunk: torch.Tensor, dim: int | Sequence[int] | None = None) -> "ExactSum":
         """Add the sums of ``chunk`` over ``dim``: by default, over its extra leading dims."""
         self._check_terms("ExactSum.add", chunk)
@@ -99,6 +101,7 @@ class ExactSum:
         self._deposit(_folded(as_real(chunk).movedim(dims, list(together)), first, together.stop))
         return self
 
+    @never_compiled
     def scatter_add(self, dim: int, index: torch.Tensor, src: torch.Tensor) -> "ExactSum":
         """Add ``src`` as ``Tensor.scatter_add_`` would. A bad index raises and changes nothing."""
         self._check_terms("scatter_add", src)
@@ -125,6 +128,7 @@ class ExactSum:
         self._deposit(_folded(terms, dim, dim + 1), _folded(index, dim, dim + 1), shape[dim])
         return self
 
+    @never_compiled
     def merge(self, other: "ExactSum") -> "ExactSum":
         """Add the sums of ``other``, which may be on any device and stays unchanged."""
         if not isinstance(other, ExactSum):
@@ -142,6 +146,7 @@ class ExactSum:
             self._sums.specials.bitwise_or_(specials.to(self.device))
         return self
 
+    @never_compiled
     def round(self, divisor: int = 1) -> torch.Tensor:
         """Return the sums over ``divisor``, rounded once. More terms may be added afterwards."""
         if not 0 < operator.index(divisor) < 2**63:

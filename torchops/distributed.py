@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from ._agreement import Agreement
+from ._eager import never_compiled
 from ._errors import raise_pending_errors
 from ._exact_sum import ExactSum, wrapped_dim, wrapped_dims
 from ._fixed_point import FLOAT_TYPES, FixedPoint, as_real, no_specials, planes_for
@@ -27,6 +28,7 @@ else:
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
+@never_compiled
 def scatter_add(
     self: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, group: Group = None
 ) -> torch.Tensor:
@@ -53,6 +55,7 @@ def scatter_add(
     )
 
 
+@never_compiled
 def reduce_axis(
     x: torch.Tensor,
     dim: int | Sequence[int],
@@ -90,6 +93,7 @@ def reduce_axis(
     return _with_gradient(result, own_share, x)
 
 
+@never_compiled
 def argreduce(
     x: torch.Tensor, dim: int, reduce: str = "max", group: Group = None, *, keepdim: bool = False
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -117,6 +121,7 @@ def argreduce(
     return values, indices.gather(0, winners.unsqueeze(0)).squeeze(0)
 
 
+@never_compiled
 def all_reduce(tensor: torch.Tensor, group: Group = None) -> torch.Tensor:
     """Overwrite and return ``tensor``: the exact sum of all ranks' tensors, rounded once."""
     ranks = _agree_on_terms("all_reduce", tensor, group)
@@ -130,6 +135,7 @@ def all_reduce(tensor: torch.Tensor, group: Group = None) -> torch.Tensor:
     return tensor
 
 
+@never_compiled
 def all_reduce_hook(group: Group, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
     """A DDP communication hook: the exact mean of the ranks' gradients, rounded once.
 
