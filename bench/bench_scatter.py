@@ -50,7 +50,8 @@ def compare_scatter_add(compare, target, dim, index, src, *, rows=None, **detail
         lambda: detops.scatter_add(target, dim, index, src),
         check=lambda result: check_scatter(result, target, dim, index, src),
         default=default,
-        deterministic=default["index_add" if src.dim() > 1 and rows is not None else "scatter_add"],
+        # index_add takes the same path, but after a copy of `src`.
+        deterministic=default["scatter_add"],
         floor_bytes=src.nbytes + (index if rows is None else rows).nbytes + 2 * target.nbytes,
         strategy=torchops.explain("scatter_add", target, dim, index, src).strategy,
         **details,
@@ -98,7 +99,7 @@ def test_in_place(compare, device, scaled, name):
             "scatter_add_": lambda: target.scatter_add_(0, index, src),
             "index_add_": lambda: target.index_add_(0, rows, src),
         },
-        deterministic=lambda: target.index_add_(0, rows, src),
+        deterministic=lambda: target.scatter_add_(0, index, src),
         floor_bytes=src.nbytes + rows.nbytes + 2 * len(touched) * target[0].nbytes,
         required=0.8,
         strategy=torchops.explain("scatter_add_", target, 0, index, src).strategy,
