@@ -293,24 +293,32 @@ def test_the_sampler_finds_its_rank(processes):
     assert torch.tensor(shards).T.flatten().tolist() == list(torchops.Permutation(12, 3))
 
 
-def kmeans_checksum(world_size, device):
+def torchrun_arguments(world_size, device):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={world_size}"]
-    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    example = [ROOT / "examples/kmeans_distributed.py", "--points=3001", f"--device={device}"]
-    environment = os.environ | LOOPBACK | {"PYTHONPATH": str(Path(torchops.__file__).parents[1])}
-    run = subprocess.run(
-        [*torchrun, *address, *example],
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert run.returncode == 0, run.stderr
-    return re.search(rf"{world_size} ranks: checksum (\w+)", run.stdout)[1]
+    return [
+        *[f"--nproc-per-node={world_size}", "--master-addr=127.0.0.1", f"--master-port={port}"],
+        *["--start-method=fork", "--run-path", str(ROOT / "examples/kmeans_distributed.py")],
+        *["--points=3001", "--steps=5", f"--device={device}"],
+    ]
 
 
 def test_kmeans_has_one_checksum(device):
     runs = [(1, "cpu"), (2, "cpu"), (4, "cpu")] if device == "cpu" else [(1, "cpu"), (1, "cuda")]
-    assert len({kmeans_checksum(*run) for run in runs}) == 1
+    # One process calls torchrun's main for each run and forks the ranks: PyTorch is imported once.
+    program = (
+        "import torchops, torch.distributed.run as torchrun\n"
+        f"for arguments in {[torchrun_arguments(*run) for run in runs]}: torchrun.main(arguments)"
+    )
+    settings = {"PYTHONPATH": str(Path(torchops.__file__).parents[1]), "OMP_NUM_THREADS": "1"}
+    finished = subprocess.run(
+        [sys.executable, "-c", program],
+        env=os.environ | LOOPBACK | settings,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert finished.returncode == 0, finished.stderr
+    printed = re.findall(r"(\d) ranks: checksum (\w+)", finished.stdout)
+    assert [int(world_size) for world_size, _ in printed] == [size for size, _ in runs]
+    assert len({checksum for _, checksum in printed}) == 1
