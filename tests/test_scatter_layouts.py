@@ -148,6 +148,21 @@ def test_large_transposed_operands(device, columns, length, slots, reduce, trans
     assert_same_bytes(detops.det_scatter_(target, 0, index, src, reduce), expected)
 
 
+@pytest.mark.cuda
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.half, torch.float, torch.cfloat], ids=str)
+@pytest.mark.parametrize(("batches", "channels"), [(1, 70), (3, 15), (3, 16), (2, 129)])
+def test_operands_that_a_gpu_transposes_in_tiles(dtype, batches, channels):
+    points = 2**20 // (batches * channels) + 3
+    target, src = (make_data((batches, channels, points + 1), dtype)[..., 1:] for _ in range(2))
+    index = make_index((batches, 1, points), points)
+    expected = torchops.det_scatter(target, 2, index.expand(src.shape), src, "set")
+    target, src = (converted(tensor, "cuda", dtype) for tensor in (target, src))
+    index = index.cuda().expand(src.shape)
+    assert_same_bytes(detops._take(target, 2, index, "take"), target.gather(2, index))
+    assert_same_bytes(detops.det_scatter_(target, 2, index, src, "set"), expected)
+
+
 def test_an_expanded_index_stays_expanded_when_operands_are_copied(device):
     target, src = torch.zeros(2, 64, 10, device=device), torch.ones(2, 64, 500, device=device)
     index = make_index((2, 1, 500), 10).to(device).expand(src.shape)

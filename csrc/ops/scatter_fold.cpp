@@ -4,6 +4,7 @@
 
 #include "core/thresholds_folding.h"
 #include "ops/int_arrays.h"
+#include "ops/rearrange.h"
 #include "ops/routing.h"
 
 namespace torchops::ops {
@@ -220,7 +221,7 @@ at::Tensor Folding::allocate(const at::TensorOptions& options, Side side) const 
 
 Rows Folding::fit(at::Tensor& operand, Side side) const {
   if (const std::optional<Rows> fitted = rows(operand, side)) return *fitted;
-  operand = allocate(operand.options(), side).copy_(reached_part(operand, side));
+  operand = rearrange(allocate(operand.options(), side), reached_part(operand, side));
   return fit(operand, side);
 }
 

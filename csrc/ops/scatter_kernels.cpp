@@ -5,6 +5,7 @@
 #include "ops/dtype.h"
 #include "ops/index_error.h"
 #include "ops/int_arrays.h"
+#include "ops/rearrange.h"
 #include "ops/scatter_checks.h"
 #include "ops/scatter_fold.h"
 
@@ -83,7 +84,8 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
   const std::optional<Rows> self_rows = in_place ? out_rows : folding.rows(self, Table);
   problem.self = self_rows.value_or(problem.out);
   if (!self_rows) {
-    folding.reached_part(out_rows ? out : stand_in, Table).copy_(folding.reached_part(self, Table));
+    rearrange(folding.reached_part(out_rows ? out : stand_in, Table),
+              folding.reached_part(self, Table));
   }
 
   at::Tensor positions;
@@ -95,7 +97,7 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
   run_with_logical_positions(options.op, index, problem.index.slots,
                              [&] { run_scatter(problem, self.device()); });
 
-  if (!out_rows) folding.reached_part(out, Table).copy_(stand_in);
+  if (!out_rows) rearrange(folding.reached_part(out, Table), stand_in);
   if (extras.positions == nullptr) return;
   if (reaches_all) {
     *extras.positions = positions.contiguous().view(self.sizes());
@@ -133,7 +135,7 @@ at::Tensor take_from(const char* op, const at::Tensor& table, int64_t dim,
                             .out = folding.fit(written, Updates)};
   run_with_logical_positions(op, index, problem.index.slots,
                              [&] { run_take(problem, table.device()); });
-  if (!written.is_same(out)) folding.reached_part(out, Updates).copy_(written);
+  if (!written.is_same(out)) rearrange(folding.reached_part(out, Updates), written);
   return out;
 }
 
