@@ -15,12 +15,33 @@ def test_column_sum(compare, device, scaled, rows):
 """
 
 import contextlib
+import statistics
 
 from report import Row
 
 from torchops._tools import timing
 
 CPU_REQUIRED = 0.3
+
+
+class Rival:
+    def __init__(self, call, options, mode=contextlib.nullcontext):
+        self.call = call
+        self.mode = mode
+        with mode():
+            self.scratch = timing.run_with_scratch(call, options.device)[1]
+            self.batches, self.calls, trial = timing.schedule(call, options.budget_ms)
+        self.times = [trial] if self.batches == 1 else []
+
+    def run_batch(self):
+        if len(self.times) < self.batches:
+            with self.mode():
+                self.times.append(timing.batch_micros(self.call, self.calls))
+
+    def micros(self):
+        while len(self.times) < self.batches:
+            self.run_batch()
+        return statistics.median(self.times)
 
 
 class Comparison:
@@ -62,21 +83,20 @@ class Comparison:
         check(result)
         del result
 
-        row = Row(name or self.name, group or self.group, device, self._time_ours(ours))
-        row.strategy = strategy
-        row.scratch["torchops"] = scratch
-        row.floor = floor_bytes and floor_bytes / self.bytes_per_micro
-
-        def time(rival, call, mode=contextlib.nullcontext):
-            with mode():
-                row.scratch[rival] = timing.run_with_scratch(call, device)[1]
-                return timing.warm_micros(call, self.options.budget_ms)
-
         defaults = {"torch": default} if callable(default) else default or {}
-        row.default = {rival: time(rival, call) for rival, call in defaults.items()}
+        calls = defaults | (peers or {})
+        rivals = {label: Rival(call, self.options) for label, call in calls.items()}
         if deterministic and device == "cuda" and not self.options.no_deterministic:
-            row.deterministic = time("deterministic", deterministic, timing.torch_deterministic)
-        row.peers = {rival: time(rival, call) for rival, call in (peers or {}).items()}
+            rivals["deterministic"] = Rival(deterministic, self.options, timing.torch_deterministic)
+
+        row = Row(name or self.name, group or self.group, device, self._time(ours, rivals.values()))
+        row.strategy = strategy
+        row.floor = floor_bytes and floor_bytes / self.bytes_per_micro
+        row.scratch = {"torchops": scratch} | {label: r.scratch for label, r in rivals.items()}
+        row.default = {label: rivals[label].micros() for label in defaults}
+        row.peers = {label: rivals[label].micros() for label in peers or {}}
+        if "deterministic" in rivals:
+            row.deterministic = rivals["deterministic"].micros()
 
         if defaults:
             row.required = required if device == "cuda" else required_on_cpu
@@ -84,7 +104,18 @@ class Comparison:
         self.row = row
         return row
 
-    def _time_ours(self, call):
-        batches, calls, trial = timing.schedule(call, self.options.budget_ms)
-        self.benchmark.pedantic(call, rounds=batches, iterations=calls)
-        return self.benchmark.stats["median"] * 1e6 if self.benchmark.enabled else trial
+    def _time(self, ours, rivals):
+        """The contenders take turns by the batch, since the host's speed drifts."""
+        batches, calls, trial = timing.schedule(ours, self.options.budget_ms)
+
+        def our_batch():
+            for _ in range(calls):
+                ours()
+
+        def rivals_batches():
+            for rival in rivals:
+                rival.run_batch()
+
+        self.benchmark.pedantic(our_batch, setup=rivals_batches, rounds=batches)
+        self.benchmark.extra_info["calls_per_round"] = calls
+        return self.benchmark.stats["median"] / calls * 1e6 if self.benchmark.enabled else trial
