@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import itertools
 import json
 import math
@@ -99,38 +100,37 @@ def reduction_case(draw, elements, device):
 FAMILIES = {"scatter": scatter_case, "reduce": reduction_case}
 
 
-def result_bytes(op, arguments):
-    if op.endswith("_"):
-        arguments = arguments[0].clone(), *arguments[1:]
-    result = getattr(detops, op)(*arguments)
+def as_bytes(result):
     parts = result if isinstance(result, tuple) else [result]
     return torch.cat([part.contiguous().view(-1).view(torch.uint8) for part in parts])
 
 
-def micros(call, budget_ms):
-    first = timing.batch_micros(call, 1)
+def micros(call, budget_ms, keep=lambda result: None):
+    """`keep` sees the first result. A slow call is not made again."""
+    start = timing.clock()
+    result = call()
+    first = (timing.clock() - start) * 1e6
+    keep(result)
+    del result
     return first if first > SLOW_MICROS else timing.warm_micros(call, budget_ms)
 
 
 def measure(case, arguments, stock, options):
     op = case["op"]
-    ours = getattr(detops, op)
+    call = functools.partial(getattr(detops, op), *arguments)
     chosen = torchops.explain(op, *arguments).strategy
-    plans = {chosen: contextlib.nullcontext}
-    for name in STRATEGIES:
-        with force_strategy(name):
-            if torchops.explain(op, *arguments).strategy == name:
-                plans.setdefault(name, lambda name=name: force_strategy(name))
-
-    expected, disagree, times, scratch = result_bytes(op, arguments), [], {}, {}
-    for name, plan in plans.items():
-        with plan():
-            scratch[name] = torchops.explain(op, *arguments).scratch_bytes
-            if name != chosen and not torch.equal(result_bytes(op, arguments), expected):
-                disagree.append(name)
-    for name, plan in plans.items():  # apart, since timing changes an in-place target
-        with plan():
-            times[name] = micros(lambda: ours(*arguments), options.budget_ms)
+    results, disagree, times, scratch = [], [], {}, {}
+    for name in dict.fromkeys([chosen, *STRATEGIES]):
+        with force_strategy("" if name == chosen else name):
+            plan = torchops.explain(op, *arguments)
+            if plan.strategy != name:
+                continue
+            if op.endswith("_"):
+                arguments[0].zero_()
+            times[name] = micros(call, options.budget_ms, lambda r: results.append(as_bytes(r)))
+        scratch[name] = plan.scratch_bytes
+        if name != chosen and not torch.equal(results.pop(), results[0]):
+            disagree.append(name)
     default, deterministic = micros(stock, options.budget_ms), None
     if options.device == "cuda" and op.startswith("scatter"):  # Elsewhere the modes are one.
         with timing.torch_deterministic(), contextlib.suppress(torch.OutOfMemoryError):
