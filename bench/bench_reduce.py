@@ -12,7 +12,6 @@ from nvcc import load_cuda_source
 
 import torchops
 
-detops = torch.ops.detops
 F16, BF16, F32, F64, I64 = torch.half, torch.bfloat16, torch.float, torch.double, torch.long
 OTHER_SUMS, OTHER_ARGREDUCE = 0.9, 0.95
 
@@ -110,7 +109,7 @@ def result_bytes(x, dim, bytes_each):
 
 def compare_sums(compare, x, dim, reduce="sum", **options):
     return compare(
-        lambda: detops.reduce_axis(x, dim, reduce),
+        lambda: torchops.reduce_axis(x, dim, reduce),
         check=lambda result: check_sums(result, x, dim, mean=reduce == "mean"),
         floor_bytes=x.nbytes + result_bytes(x, dim, x.itemsize),
         strategy=torchops.explain("reduce_axis", x, dim, reduce).strategy,
@@ -123,7 +122,7 @@ def compare_argreduce(compare, x, dim, **options):
         assert all(map(torch.equal, result, x.min(dim)))
 
     return compare(
-        lambda: detops.argreduce(x, dim, "min"),
+        lambda: torchops.argreduce(x, dim, "min"),
         check=check,
         default={"min": lambda: x.min(dim)},
         floor_bytes=x.nbytes + result_bytes(x, dim, x.itemsize + 8),
@@ -146,10 +145,12 @@ def test_sum_geometric_means(require_mean):
 
 @over(required(ARGREDUCES) + others(ARGREDUCES))
 def test_argreduce(compare, device, scaled, workload):
+    x, dim = workload.make(device, scaled), workload.dim
     compare_argreduce(
         compare,
-        workload.make(device, scaled),
-        workload.dim,
+        x,
+        dim,
+        peers={"torch.ops": lambda: torch.ops.detops.argreduce(x, dim, "min")},
         required=workload.required or OTHER_ARGREDUCE,
         group="argreduce" if workload.required else "other_argreduce",
     )
@@ -163,7 +164,7 @@ def test_argreduce_geometric_means(require_mean):
 @over(SUMS)
 def test_mean(compare, device, scaled, workload):
     x, dim = workload.make(device, scaled), workload.dim
-    peers = {"sum": lambda: detops.reduce_axis(x, dim)}
+    peers = {"sum": lambda: torchops.reduce_axis(x, dim)}
     row = compare_sums(compare, x, dim, "mean", default=lambda: x.mean(dim), peers=peers)
     row.require("time over sum's", row.ours / row.peers["sum"], at_most=1.1)
 
@@ -181,7 +182,7 @@ def test_amax_any_all(compare, device, scaled, workload, reduce):
         assert torch.equal(result, stock(x, dim))
 
     compare(
-        lambda: detops.reduce_axis(x, dim, reduce),
+        lambda: torchops.reduce_axis(x, dim, reduce),
         check=check,
         default=lambda: stock(x, dim),
         floor_bytes=x.nbytes + result_bytes(x, dim, x.itemsize),
@@ -211,7 +212,7 @@ HARD_DATA = {
 def test_hard_sums(compare, device, scaled, workload, kind):
     normal, dim = workload.make(device, scaled), workload.dim
     harden, limit = HARD_DATA[kind]
-    peers = {"normal": lambda: detops.reduce_axis(normal, dim)}
+    peers = {"normal": lambda: torchops.reduce_axis(normal, dim)}
     row = compare_sums(compare, harden(normal, dim), dim, peers=peers)
     row.require("time over normal data's", row.ours / row.peers["normal"], at_most=limit)
 
@@ -220,7 +221,7 @@ def test_hard_sums(compare, device, scaled, workload, kind):
 def test_reduction_growth(compare, device, scaled, workload):
     x, dim = workload.make(device, scaled), workload.dim
     tenth = x[: len(x) // 10]
-    row = compare_sums(compare, x, dim, peers={"tenth": lambda: detops.reduce_axis(tenth, dim)})
+    row = compare_sums(compare, x, dim, peers={"tenth": lambda: torchops.reduce_axis(tenth, dim)})
     row.require("time over a tenth's", row.ours / row.peers["tenth"], at_most=12)
     if device == "cuda":
         row.require("scratch", row.scratch["torchops"], at_most=12 * row.scratch["tenth"])

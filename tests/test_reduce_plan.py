@@ -36,8 +36,8 @@ SIDES_OF_THRESHOLDS = [
     ((1, 32772), 1, "split_rows"),
     ((4096, 8), 0, "columns"),
     ((4100, 8), 0, "split_columns"),
-    ((16, 7), 0, "short_columns"),
-    ((17, 7), 0, "strided"),
+    ((12, 7), 0, "short_columns"),
+    ((13, 7), 0, "strided"),
     ((500, 7), 0, "strided"),
     ((5000, 7), 0, "split_strided"),
 ]

@@ -73,6 +73,20 @@ def test_bad_arguments_are_named(device, call, error, message):
             call(torch.ones(2, 3, device=where))
 
 
+def test_unusual_arguments_take_the_operators_own_way(device):
+    class Marked(torch.Tensor):
+        pass
+
+    x = torch.tensor([[2.0, 9, 9]], device=device)
+    for tensor, dim, keepdim in ((x.as_subclass(Marked), 1, False), (x, torch.tensor(1), 0)):
+        total = torchops.reduce_axis(tensor, [dim], "sum", keepdim, dtype=torch.float64)
+        best = torchops.argreduce(tensor, dim, "max", keepdim)
+        assert (total.item(), best.values.item(), best.indices.item()) == (20, 9, 1)
+        assert (type(total), type(best.values)) == (type(tensor), type(tensor))
+    with pytest.raises(RuntimeError, match="dim"):
+        torchops.reduce_axis(x, [0.5])
+
+
 def test_float8_is_read_where_pytorch_reads_it(device):
     x = torch.tensor([[448, 2**-9], [0, 0]], device=device).to(torch.float8_e4m3fn)
     assert torchops.reduce_axis(x, 1, dtype=torch.float32).tolist() == [448 + 2**-9, 0]

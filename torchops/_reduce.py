@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import torch
+from torch.compiler import is_compiling
+
+from . import _C
 
 __all__ = ["argreduce", "reduce_axis"]
-
-_reduce_axis = torch.ops.detops.reduce_axis.default
-_argreduce = torch.ops.detops.argreduce.default
 
 
 class Extremes(NamedTuple):
@@ -32,9 +32,12 @@ def reduce_axis(
     layout or the device. Shapes, types and gradients are those of ``torch.sum`` and its kin.
     With ``dtype``, each term of a sum, mean or product is cast to it as it is read.
     """
-    if dtype is None:  # A keyword argument costs time that shows in a small call.
-        return _reduce_axis(input, dim, reduce, keepdim)
-    return _reduce_axis(input, dim, reduce, keepdim, dtype=dtype)
+    result = (
+        NotImplemented if is_compiling() else _C.reduce_axis(input, dim, reduce, keepdim, dtype)
+    )
+    if result is NotImplemented:
+        return torch.ops.detops.reduce_axis.default(input, dim, reduce, keepdim, dtype=dtype)
+    return result
 
 
 def argreduce(
@@ -47,4 +50,7 @@ def argreduce(
 
     The first NaN wins, or else the first of the equal extremes; it alone takes the gradient.
     """
-    return Extremes(*_argreduce(input, dim, reduce, keepdim))
+    result = NotImplemented if is_compiling() else _C.argreduce(input, dim, reduce, keepdim)
+    if result is NotImplemented:
+        return Extremes(*torch.ops.detops.argreduce.default(input, dim, reduce, keepdim))
+    return tuple.__new__(Extremes, result)  # Its own constructor would show in a small call.

@@ -185,9 +185,12 @@ class Planner {
     const int64_t batches = run_batches * problem_.runs();
     const int64_t coalescing =
         lesser(floor_power_of_two(ceil_div(run_batches, kRowsMinBatches)), kWarpLanes);
-    // More lanes shorten a long share, or fill a device that has few rows.
-    const int64_t wanted = greater(ceil_div(batches, kRowsMaxBatches),
-                                   lesser(batches, ceil_div(resident_threads_, problem_.outputs)));
+    // More lanes shorten a long share, fill a device that has few rows, or shorten the last wave.
+    const int64_t filling = ceil_div(resident_threads_, problem_.outputs);
+    const int64_t wanted =
+        std::max({ceil_div(batches, kRowsMaxBatches), lesser(batches, filling),
+                  floor_power_of_two(lesser(batches / kRowsMinBatches,
+                                            kRowsWaves * resident_threads_ / problem_.outputs))});
     const int64_t lanes = lesser<int64_t>(
         ceil_power_of_two(request_.lanes > 0 ? request_.lanes : greater(wanted, coalescing)),
         kReduceThreads);
@@ -230,7 +233,8 @@ class Planner {
     if (width >= kWarpLanes && request_.width == 0) {
       // Teams side by side are one wider team; a power of two of lanes leaves no thread over.
       if (width < adjacent) lanes = floor_power_of_two(lanes);
-      if (width < adjacent || lanes == 1) width = kReduceThreads / lanes;
+      if (width < adjacent || (lanes == 1 && (packed || filling == 1)))
+        width = kReduceThreads / lanes;
     }
     const int64_t run_lanes = lesser(runs, greater<int64_t>(lanes / run_batches, 1));
     lay_out(width, lanes / run_lanes, run_lanes, pack, batch);

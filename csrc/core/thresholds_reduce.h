@@ -14,6 +14,8 @@ inline constexpr int64_t kMisalignedRowsMinBytes = 512;
 inline constexpr int64_t kRowsMinBatches = 2;
 // A thread's share of a long row, in batches of loads. Longer shares leave a ragged last wave.
 inline constexpr int64_t kRowsMaxBatches = 8;
+// With this many waves of blocks, the last one hardly shows.
+inline constexpr int64_t kRowsWaves = 8;
 // A thread's share of a staged row, in bytes.
 inline constexpr int64_t kShortRowsLaneBytes = 64;
 // A split costs one or two more launches, which is the latency of about this many batches.
@@ -27,11 +29,11 @@ inline constexpr int64_t kLastBlockMaxRedoTerms = 1 << 18;
 // Reading this much takes no longer than launching, so fewer launches beat more blocks.
 inline constexpr int64_t kHostBoundMaxBytes = int64_t{32} << 20;
 // With more terms, the strided kernel has enough loads in flight for one output a thread.
-inline constexpr int64_t kShortColumnsMaxTerms = 16;
+inline constexpr int64_t kShortColumnsMaxTerms = 12;
 // A warp across the columns reads whole cache lines.
 inline constexpr int kColumnsMinWidth = 32;
 // Misaligned columns share their edge sectors with the next tile, so their tiles are wider.
-inline constexpr int kStridedMinWidth = 64;
+inline constexpr int kStridedMinWidth = 256;
 // An input this small comes from L2, where tiles one sector wide are fast enough to avoid a split.
 inline constexpr int64_t kNarrowTilesMaxBytes = int64_t{8} << 20;
 // Several reduced axes with a shorter innermost run are walked along their longest instead.

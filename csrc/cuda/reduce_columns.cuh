@@ -6,11 +6,6 @@
 
 namespace torchops::cuda {
 
-template <typename T, int kCount>
-struct alignas(lesser<size_t>(kCount * sizeof(T), kPackBytes)) Adjacent {
-  T at[kCount];
-};
-
 // Columns stay in whole registers until they are added: taking them apart would wait for the load.
 template <typename Columns>
 using WordOf = std::conditional_t<sizeof(Columns) == kPackBytes, Pack, BitsOf<Columns>>;

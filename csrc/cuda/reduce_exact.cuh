@@ -191,7 +191,13 @@ class ExactRedo {
     uint64_t bits[kCount];
     if (cast.from == cast.to && !cast.skip_nan) {
       const BitsOf<T>* terms = static_cast<const BitsOf<T>*>(job_.problem.in) + offset;
-      for (int i = 0; i < kCount; ++i) bits[i] = __ldg(terms + i * jump);
+      // Threads on rows of their own would touch a cache line for each single term.
+      if (kCount > 1 && jump == 1 && reinterpret_cast<uintptr_t>(terms) % kPackBytes == 0) {
+        const auto packed = *reinterpret_cast<const Adjacent<BitsOf<T>, kCount>*>(terms);
+        for (int i = 0; i < kCount; ++i) bits[i] = packed.at[i];
+      } else {
+        for (int i = 0; i < kCount; ++i) bits[i] = __ldg(terms + i * jump);
+      }
     } else {
       const char* in = static_cast<const char*>(job_.problem.in);
       for (int i = 0; i < kCount; ++i) {

@@ -10,6 +10,12 @@ namespace torchops::cuda {
 inline constexpr int kMaxCountingStreams = 64;
 inline constexpr int kPartialsPerLane = 4;
 
+// Elements that are loaded or stored at once.
+template <typename T, int kCount>
+struct alignas(lesser<size_t>(kCount * sizeof(T), kPackBytes)) Adjacent {
+  T at[kCount];
+};
+
 struct ReduceJob {
   ReduceProblem problem;
   ReduceGrid grid;

@@ -67,6 +67,17 @@ bool unpack(PyObject* object, OptionalIndices& indices) {
   return true;
 }
 
+// One dim or several.
+bool unpack(PyObject* object, at::DimVector& dims) {
+  if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object)) {
+    return unpack(object, dims.emplace_back());
+  }
+  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
+    if (!unpack(PySequence_Fast_GET_ITEM(object, i), dims.emplace_back())) return false;
+  }
+  return true;
+}
+
 bool unpack(PyObject* object, std::optional<at::Generator>& generator) {
   if (reinterpret_cast<PyObject*>(Py_TYPE(object)) == THPGeneratorClass) {
     generator = reinterpret_cast<THPGenerator*>(object)->cdata;
@@ -88,6 +99,20 @@ bool unpack(PyObject* object, std::optional<at::Device>& device) {
   return device || object == Py_None;
 }
 
+// What holds an argument during the call.
+template <typename Parameter>
+using Unpacked = std::conditional_t<std::is_same_v<Parameter, at::IntArrayRef>, at::DimVector,
+                                    std::decay_t<Parameter>>;
+
+using TwoTensors = std::tuple<at::Tensor, at::Tensor>;
+
+PyObject* wrap_result(at::Tensor result) { return THPVariable_Wrap(std::move(result)); }
+
+PyObject* wrap_result(TwoTensors results) {
+  auto& [first, second] = results;
+  return Py_BuildValue("NN", wrap_result(std::move(first)), wrap_result(std::move(second)));
+}
+
 // A string literal as a template argument.
 template <size_t kSize>
 struct OperatorName {
@@ -96,21 +121,21 @@ struct OperatorName {
   char text[kSize];
 };
 
-// The entry for an operator whose kernels take `Parameters` and return a tensor.
-template <OperatorName kName, typename... Parameters>
-PyMethodDef direct_call() {
+// The entry for an operator whose kernels take `Parameters` and return a `Result`.
+template <OperatorName kName, typename Result, typename... Parameters>
+PyMethodDef direct_call_returning() {
   static const auto op =
-      find_operator<at::Tensor(Parameters...)>(c10::str("detops::", kName.text).c_str());
+      find_operator<Result(Parameters...)>(c10::str("detops::", kName.text).c_str());
   const auto call =
       +[](PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t count) -> PyObject* {
     HANDLE_TH_ERRORS
-    std::tuple<std::decay_t<Parameters>...> values;
+    std::tuple<Unpacked<Parameters>...> values;
     const auto unpack_all = [&](auto&... value) { return (unpack(*arguments++, value) && ...); };
     if (count != sizeof...(Parameters) || at::impl::torch_function_mode_enabled() ||
         !std::apply(unpack_all, values)) {
       Py_RETURN_NOTIMPLEMENTED;
     }
-    return THPVariable_Wrap([&] {
+    return wrap_result([&] {
       const py::gil_scoped_release released;
       return std::apply([](auto&... value) { return op.call(value...); }, values);
     }());
@@ -118,6 +143,11 @@ PyMethodDef direct_call() {
   };
   return {kName.text, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
           METH_FASTCALL, nullptr};
+}
+
+template <OperatorName kName, typename... Parameters>
+PyMethodDef direct_call() {
+  return direct_call_returning<kName, at::Tensor, Parameters...>();
 }
 
 }  // namespace
@@ -130,6 +160,9 @@ PyMethodDef* direct_calls() {
       direct_call<"_index_add", Tensor, int64_t, Tensor, Tensor, const at::Scalar&>(),
       direct_call<"_index_reduce", Tensor, int64_t, Tensor, Tensor, std::string_view, bool>(),
       direct_call<"_index_put", Tensor, const OptionalIndices&, Tensor, bool>(),
+      direct_call<"reduce_axis", Tensor, at::IntArrayRef, std::string_view, bool,
+                  std::optional<at::ScalarType>>(),
+      direct_call_returning<"argreduce", TwoTensors, Tensor, int64_t, std::string_view, bool>(),
       direct_call<"randperm", c10::SymInt, const std::optional<at::Generator>&,
                   std::optional<at::ScalarType>, std::optional<at::Device>>(),
       {}};
