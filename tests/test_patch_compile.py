@@ -51,9 +51,7 @@ def test_compiled_forward_and_backward_have_the_eager_bits(device):
             assert_same_bytes(compiled, eager)
 
 
-def test_large_message_passing_is_fused_and_keeps_its_bits(device, monkeypatch):
-    from torchops._patching import gather_fusion
-
+def test_message_passing_is_fused_and_keeps_its_bits(device):
     def pass_messages(x, weights, sources, targets):
         rows = targets[:, None].expand(-1, x.shape[1])
         weighted = x.scatter_add(0, rows, weights[:, None] * x[sources])
@@ -63,14 +61,13 @@ def test_large_message_passing_is_fused_and_keeps_its_bits(device, monkeypatch):
         result = function(x, weights, sources, targets)
         return result, *torch.autograd.grad(result, x, x)
 
-    monkeypatch.setattr(gather_fusion, "MIN_MESSAGE_BYTES", 0)
     x, weights = torch.randn(5, 16, device=device).requires_grad_(), torch.rand(90, device=device)
     sources, targets = torch.randint(-5, 5, (90,)).to(device), torch.randint(5, (90,)).to(device)
     with torchops.patch(strict=True):
         expected = run(pass_messages)
-        with torchops.patch() as unfused:
+        with torchops.patch() as compiled:
             results = run(torch.compile(pass_messages, dynamic=True))
-    assert not unfused.served
+    assert compiled.served == {"gather_add": 4}
     for result, eager in zip(results, expected, strict=True):
         assert_same_bytes(result, eager)
 

@@ -113,17 +113,20 @@ def test_the_last_bag_runs_to_the_end(patch, device):
     assert (bags.tolist(), table.grad.tolist()) == ([[1], [2]], [[1]] * 3)
 
 
+@pytest.mark.parametrize("mode", ["mean", "max"])
 @pytest.mark.parametrize("padding_idx", [None, 0])
 @pytest.mark.parametrize(
     ("indices", "offsets"),
     [([0, 3], [0, 1]), ([-1, 0], [0]), ([0, 1], [1]), ([0, 1], [0, 2, 1]), ([0, 1], [0, 9])],
 )
 def test_embedding_bag_refuses_bad_indices_and_offsets(
-    patch, device, indices, offsets, padding_idx
+    patch, device, indices, offsets, padding_idx, mode
 ):
     indices, offsets = torch.tensor(indices, device=device), torch.tensor(offsets, device=device)
     with pytest.raises(RuntimeError if device == "cpu" else IndexError, match=r"(?i)index|offset"):
-        F.embedding_bag(indices, torch.ones(3, 2, device=device), offsets, padding_idx=padding_idx)
+        F.embedding_bag(
+            indices, torch.ones(3, 2, device=device), offsets, mode=mode, padding_idx=padding_idx
+        )
         torchops.raise_pending_errors()
     if device == "cuda":  # One of the call's later kernels may have met the same fault.
         with contextlib.suppress(IndexError):
@@ -203,6 +206,17 @@ def test_sparse_mm_with_a_reduction(reduce):
     matrix = torch.tensor([[1.0, 0, -2], [0, 0, 0], [0, 4, 2]]).to_sparse_csr()
     dense = torch.tensor([[3.0, -5], [7, 11], [-13, 17]])
     assert_like_pytorch(lambda a, b: torch.sparse.mm(a, b, reduce), matrix, dense)
+
+
+@pytest.mark.parametrize("rows", [7, 3_000_000])
+@pytest.mark.parametrize("entries", [40, 2**19 + 1])
+def test_a_coo_product_has_the_bits_of_index_add(patch, device, rows, entries):
+    """On both sides of the limits for counting the rows, and for visiting only those that occur."""
+    row, column = (torch.randint(size, (entries,), device=device) for size in (rows, 9))
+    values, dense = torch.randn(entries, device=device), torch.randn(9, 2, device=device)
+    matrix = torch.sparse_coo_tensor(torch.stack([row, column]), values, (rows, 9))
+    expected = dense.new_zeros(rows, 2).index_add(0, row, values[:, None] * dense[column])
+    assert_same_bytes(matrix @ dense, expected)
 
 
 def test_other_sparse_products_go_to_pytorch(device):

@@ -245,7 +245,7 @@ def test_a_bad_index_on_cuda_is_raised_later(patch, call):
         lambda x, i: (i - 1).bincount(x),
         lambda x, i: i.bincount(x[:2]),
         lambda x, i: x.histc(3, 2, 1),
-        lambda x, i: (x / 0).histc(3),
+        lambda x, i: (x / i).histc(3),
     ],
 )
 def test_bad_arguments_keep_the_error_of_pytorch(device, call):

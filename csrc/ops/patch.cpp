@@ -35,6 +35,7 @@ struct PatchState {
   }
 
   std::deque<CoveredOperator> operators;  // randperm is the last
+  std::atomic<int64_t> fused_calls{0};
   std::atomic<bool> strict{false};
 
   std::mutex mutex;  // for the members below
@@ -207,6 +208,7 @@ std::tuple<Counts, Counts> patch_counts() {
   PatchState& state = patch_state();
   Counts served;
   Counts passed;
+  served.insert("gather_add", state.fused_calls.load());
   for (const CoveredOperator& covered : state.operators) {
     const int64_t earlier = served.contains(covered.rule.name) ? served.at(covered.rule.name) : 0;
     served.insert_or_assign(covered.rule.name, earlier + covered.served);
@@ -217,6 +219,8 @@ std::tuple<Counts, Counts> patch_counts() {
 }
 
 }  // namespace
+
+void count_fused_call() { patch_state().fused_calls.fetch_add(1, std::memory_order_relaxed); }
 
 void check_same_device(const char* op, at::TensorList tensors) {
   for (const at::Tensor& tensor : tensors) {

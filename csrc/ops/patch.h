@@ -61,6 +61,9 @@ std::vector<Override> sparse_overrides();
 Override segment_override();
 Override randperm_override();
 
+// Counts a call of detops::_gather_add as served, under the name gather_add.
+void count_fused_call();
+
 // ATen's names for reductions, which include max and min.
 ScatterReduce parse_aten_reduce(std::string_view name);
 

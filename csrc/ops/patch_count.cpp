@@ -58,7 +58,7 @@ std::pair<at::Tensor, at::Tensor> histogram_range(const Call& call, at::ScalarTy
     low = lowest.to(at::kCPU, type);
     high = highest.to(at::kCPU, type);
   }
-  if (low.equal(high)) {
+  if (low.equal(high) && low.isfinite().item<bool>()) {
     const at::Tensor centre = low;
     low = centre - 1;
     high = centre + 1;

@@ -1,6 +1,6 @@
 // Overrides of embedding_bag, forward and backward, and of embedding's backward.
-#include "ops/groups.h"
 #include "ops/patch.h"
+#include "ops/patch_gather.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -14,6 +14,10 @@ BagMode bag_mode(const c10::IValue& mode) {
   return static_cast<BagMode>(mode.toInt());
 }
 
+ScatterOptions sum_or_mean(const char* op, bool mean) {
+  return mean ? ScatterOptions{op, ScatterReduce::Mean, false} : ScatterOptions{op};
+}
+
 at::Tensor with_zero_row(at::Tensor table, int64_t padding_idx) {
   if (padding_idx >= 0 && padding_idx < table.size(0)) table.select(0, padding_idx).zero_();
   return table;
@@ -25,10 +29,8 @@ Results serve_embedding_backward(const Call& call) {
   const at::Tensor& indices = call.tensor(1);
   const at::Tensor table = at::zeros({call[2].toInt(), grad.size(-1)}, grad.options());
   const at::Tensor rows = grad.reshape({indices.numel(), grad.size(-1)});
-  const ScatterOptions options = call[4].toBool()
-                                     ? ScatterOptions{"embedding", ScatterReduce::Mean, false}
-                                     : ScatterOptions{"embedding"};
-  index_scatter_out(table, 0, indices.reshape(-1), rows, options, table);
+  index_scatter_out(table, 0, indices.reshape(-1), rows, sum_or_mean("embedding", call[4].toBool()),
+                    table);
   return {with_zero_row(table, call[3].toInt())};
 }
 
@@ -111,39 +113,41 @@ Results serve_embedding_bag(const Call& call) {
   const at::TensorOptions integers = bags.indices.options();
   const int64_t count = bags.count == 0 ? 0 : bags.indices.numel();
   const GroupedIndex layout = divide_into_bags(bags.offsets, bags.count, count);
-  GroupedUpdates updates{count,        layout.offsets,      {},
-                         bags.indices, bags.sample_weights, layout.fault};
-  check_updates(kBagOp, updates, bags.weight.size(0));
-  if (bags.padding_idx >= 0 && count > 0) {
-    // Padding goes to one more bag, which is then left out.
-    const at::Tensor keys = layout.keys.masked_fill(bags.indices == bags.padding_idx, bags.count);
-    const GroupedIndex unpadded = group_index(kBagOp, keys, bags.count + 1);
-    updates.offsets = unpadded.offsets.narrow(0, 0, bags.count + 1);
-    updates.order = unpadded.order;
-  }
+  Terms terms{{count, layout.offsets, {}, bags.indices, bags.sample_weights, layout.fault}, {}, 0};
+  check_source_rows(kBagOp, terms, bags.weight.size(0));
 
   const bool on_cpu = bags.weight.is_cpu();
+  at::Tensor bag_size = at::empty({bags.count + 1}, integers);
+  if (bags.padding_idx >= 0) {
+    // Padding goes to one more bag, which is then left out.
+    terms.offsets.reset();
+    terms.keys =
+        layout.keys.masked_fill(bags.indices.narrow(0, 0, count) == bags.padding_idx, bags.count);
+    terms.slots = bags.count + 1;
+    const at::Tensor ones = at::ones({}, integers).expand({count});
+    index_add_out(kBagOp, bag_size.zero_(), 0, terms.keys, ones, 1, bag_size);
+  } else {
+    at::Tensor sizes = bag_size.narrow(0, 0, bags.count);
+    at::sub_out(sizes, layout.offsets.narrow(0, 1, bags.count),
+                layout.offsets.narrow(0, 0, bags.count));
+  }
+  // As in PyTorch, a place for the last offset means nothing, and the shapes vary by device.
+  bag_size.resize_({on_cpu && !kForwardOnly ? bags.count : bags.offsets.numel()});
+  if (bag_size.numel() > bags.count) bag_size[bags.count].zero_();
+
   at::Tensor output;
   at::Tensor max_indices;
   if (bags.mode == BagMode::Max) {
     at::Tensor positions;
     output =
-        reduce_groups(bags.weight, updates, {kBagOp, ScatterReduce::ArgMax, false}, {}, &positions);
-    max_indices = at::constant_pad_nd(bags.indices, {0, 1}, on_cpu ? 0 : -1).take(positions);
+        reduce_terms(bags.weight, terms, {kBagOp, ScatterReduce::ArgMax, false}, {}, &positions);
+    max_indices = at::constant_pad_nd(bags.indices, {0, 1}, on_cpu ? 0 : -1)
+                      .take(positions.narrow(0, 0, bags.count));
   } else {
-    output = reduce_groups(bags.weight, updates,
-                           bags.mode == BagMode::Sum
-                               ? ScatterOptions{kBagOp}
-                               : ScatterOptions{kBagOp, ScatterReduce::Mean, false});
+    output = reduce_terms(bags.weight, terms, sum_or_mean(kBagOp, bags.mode == BagMode::Mean));
     max_indices = at::zeros({on_cpu ? bags.count : 0}, integers);
   }
-
-  const int64_t sizes = on_cpu && !kForwardOnly ? bags.count : bags.offsets.numel();
-  at::Tensor bag_size = at::empty({sizes}, integers);
-  if (sizes > bags.count) bag_size.zero_();
-  at::Tensor filled = bag_size.narrow(0, 0, bags.count);
-  at::sub_out(filled, updates.offsets.narrow(0, 1, bags.count),
-              updates.offsets.narrow(0, 0, bags.count));
+  output.resize_({bags.count, bags.weight.size(1)});
   const at::Tensor offset2bag = bags.omits_offset2bag(call) ? at::empty({0}, integers)
                                 : bags.count == 0           ? at::zeros_like(bags.indices)
                                                             : layout.keys.to(integers);
@@ -169,20 +173,19 @@ Results serve_bag_weight_gradient(const Call& call) {
   // An empty bag's row is read for padding at most, whose gradient is dropped.
   if (mode == BagMode::Mean) grad = divide_by_counts(grad, bag_size());
 
-  const GroupedIndex by_row = group_index(kBagOp, indices, rows);
-  const at::Tensor sample_weights = call.optional_tensor(8);
-  GroupedUpdates updates{indices.numel(),
-                         by_row.offsets,
-                         by_row.order,
-                         call.tensor(2).contiguous(),
-                         sample_weights.defined() ? sample_weights.contiguous() : sample_weights,
-                         by_row.fault};
+  Terms terms;
+  terms.count = indices.numel();
+  terms.keys = indices;
+  terms.slots = rows;
+  terms.source_rows = call.tensor(2).contiguous();
+  if (const at::Tensor weights = call.optional_tensor(8); weights.defined())
+    terms.weights = weights.contiguous();
   // Where PyTorch rebuilds offset2bag, indices beyond the last offset get a bag past the last.
-  if (grad.is_cpu()) updates.source_rows = updates.source_rows.clamp(0, grad.size(0) - 1);
-  const ScatterOptions options = call[6].toBool()
-                                     ? ScatterOptions{kBagOp, ScatterReduce::Mean, false}
-                                     : ScatterOptions{kBagOp};
-  return {with_zero_row(reduce_groups(grad, updates, options), call[9].toInt())};
+  if (grad.is_cpu()) terms.source_rows = terms.source_rows.clamp_max(grad.size(0) - 1);
+  // A forward pass that met bad offsets on CUDA has left bags of -1.
+  check_source_rows(kBagOp, terms, grad.size(0));
+  return {with_zero_row(reduce_terms(grad, terms, sum_or_mean(kBagOp, call[6].toBool())),
+                        call[9].toInt())};
 }
 
 // (grad, weight, indices, offsets, offset2bag, mode, padding_idx)

@@ -1,6 +1,6 @@
 // Overrides of coalesce, and of products of a sparse matrix with a dense one.
-#include "ops/groups.h"
 #include "ops/patch.h"
+#include "ops/patch_gather.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -43,40 +43,38 @@ GroupedIndex decompress(const at::Tensor& offsets, int64_t entries) {
 
 // The stored entries by row, each reading the row of the dense factor that its column names.
 // PyTorch does not check a sparse tensor's indices when it makes one.
-GroupedUpdates entries_by_row(const at::Tensor& matrix) {
-  GroupedUpdates entries;
+Terms entries_by_row(const at::Tensor& matrix) {
+  Terms entries;
   entries.count = matrix._nnz();
-  const auto group_by = [&](const at::Tensor& rows) {
-    const GroupedIndex grouped = group_index(kProductOp, rows, matrix.size(0));
-    entries.offsets = grouped.offsets;
-    entries.order = grouped.order;
-    entries.fault = grouped.fault;
-  };
+  entries.slots = matrix.size(0);
   if (matrix.layout() == at::kSparseCsr) {
     entries.offsets = matrix.crow_indices().contiguous();
     entries.source_rows = matrix.col_indices().contiguous();
+    check_updates(kProductOp, entries, matrix.size(1));
   } else if (matrix.layout() == at::kSparseCsc) {
-    group_by(matrix.row_indices());
-    entries.source_rows = decompress(matrix.ccol_indices(), entries.count).keys;
+    const GroupedIndex columns = decompress(matrix.ccol_indices(), entries.count);
+    entries.keys = matrix.row_indices();
+    entries.source_rows = columns.keys;
+    entries.fault = columns.fault;
   } else {
-    group_by(matrix._indices()[0]);
+    entries.keys = matrix._indices()[0];
     entries.source_rows = matrix._indices()[1].contiguous();
+    check_source_rows(kProductOp, entries, matrix.size(1));
   }
-  check_updates(kProductOp, entries, matrix.size(1));
   return entries;
 }
 
 // Reduces the terms round(value × element) of each row of the sparse matrix.
-at::Tensor reduce_products(GroupedUpdates entries, const at::Tensor& values,
-                           const at::Tensor& dense, const ScatterOptions& options,
-                           const at::Tensor& start = {}, at::Tensor* positions = nullptr) {
+at::Tensor reduce_products(Terms entries, const at::Tensor& values, const at::Tensor& dense,
+                           const ScatterOptions& options, const at::Tensor& start = {},
+                           at::Tensor* positions = nullptr) {
   const at::Tensor factor = dense.resolve_conj().resolve_neg();
   if (values.is_floating_point() && positions == nullptr) {
     entries.weights = values.contiguous();
-    return reduce_groups(factor, entries, options, start);
+    return reduce_terms(factor, entries, options, start);
   }
   const at::Tensor terms = take_rows(kProductOp, factor, std::exchange(entries.source_rows, {}));
-  return reduce_groups(terms.mul_(values.unsqueeze(1)), entries, options, start, positions);
+  return reduce_terms(terms.mul_(values.unsqueeze(1)), entries, options, start, positions);
 }
 
 void check_factors(const at::Tensor& left, const at::Tensor& right) {
@@ -105,7 +103,7 @@ at::Tensor multiply_add(const at::Tensor& self, const at::Tensor& left, const at
   }
   const at::Tensor matrix = transposed ? right.t() : left;
   const at::Tensor values = stored_values(matrix);
-  const at::Tensor product =
+  at::Tensor product =
       reduce_products(entries_by_row(matrix), alpha.equal(1) ? values : values * alpha,
                       transposed ? left.t() : right, {kProductOp}, start);
   if (!transposed) return product;
@@ -152,7 +150,7 @@ at::Tensor with_values(const at::Tensor& pattern, const at::Tensor& values) {
 // (left @ right)[row, column] at each entry of a CSR pattern.
 at::Tensor sampled_product(const at::Tensor& pattern, const at::Tensor& left,
                            const at::Tensor& right) {
-  const GroupedUpdates entries = entries_by_row(pattern);
+  const Terms entries = entries_by_row(pattern);
   return dot_rows(kProductOp, entries.count, left, decompress(entries.offsets, entries.count).keys,
                   right.t(), entries.source_rows);
 }

@@ -14,8 +14,6 @@ aten = torch.ops.aten
 
 GATHER_ADD = torch.ops.detops._gather_add.default
 
-# Smaller messages stay in the L2 cache, and grouping the index costs about ten more launches.
-MIN_MESSAGE_BYTES = 32 << 20
 # Grouping moves about this much for each update, so narrower rows save nothing.
 MIN_ROW_BYTES = 64
 
@@ -39,11 +37,13 @@ def _is_column(node: Any, matrix: torch.Tensor) -> bool:
 def _row_index(node: Node, messages: torch.Tensor) -> _RowIndex | None:
     """The index of a gather or scatter, if it selects whole rows of a matrix."""
     args: Any = node.args
+    index: Any
     table = _value(args[0])
     if table.dim() != 2 or not statically_known_true(table.shape[1] == messages.shape[1]):
         return None
     if node.target in (aten.index.Tensor, aten.index_put.default):
-        index, wraps = args[1][0] if len(args[1]) == 1 else None, True
+        index = args[1][0] if len(args[1]) == 1 else None
+        wraps = node.meta.get("original_aten") is not aten.index_select.default
     elif args[1] in (0, -2):
         index, wraps = args[2], False
     else:
@@ -68,11 +68,16 @@ def _messages_of(node: Node) -> Any:
     return node.args[2] if accumulates else None
 
 
-def _is_worth_fusing(messages: torch.Tensor) -> bool:
-    # A size that depends on data has no hint, and is taken to be large.
-    count, width = (n if isinstance(n, int) else n.node.hint or 1 << 20 for n in messages.shape)
-    row_bytes = width * messages.itemsize
-    return row_bytes >= MIN_ROW_BYTES and count * row_bytes >= MIN_MESSAGE_BYTES
+def _has_wide_rows(messages: torch.Tensor) -> bool:
+    width: Any = messages.shape[1]
+    hint = width if isinstance(width, int) else width.node.hint  # None if it depends on data
+    return hint is None or hint * messages.itemsize >= MIN_ROW_BYTES
+
+
+def _start(target: Any) -> tuple[Any, Any]:
+    """The scatter's target, or only its number of rows if it is zeros, which saves a launch."""
+    is_zeros = target.target is aten.full.default and repr(target.args[1]) in ("0", "0.0")
+    return (None, target.args[0][0]) if is_zeros else (target, 0)
 
 
 def _fused_arguments(scatter: Node) -> tuple[Any, ...] | None:
@@ -80,7 +85,7 @@ def _fused_arguments(scatter: Node) -> tuple[Any, ...] | None:
     messages = _value(node)
     if messages is None or messages.dim() != 2 or not messages.is_floating_point():
         return None
-    if len(node.users) > 1 or not _is_worth_fusing(messages):
+    if len(node.users) > 1 or not _has_wide_rows(messages):
         return None
     gather, weights = node, None
     if node.target is aten.expand.default:  # index_add's gradient expands to the same shape
@@ -96,7 +101,7 @@ def _fused_arguments(scatter: Node) -> tuple[Any, ...] | None:
     index, rows = _row_index(scatter, messages), _row_index(gather, messages)
     if index is None or rows is None or _value(gather).dtype != messages.dtype:
         return None
-    return (scatter.args[0], *index, gather.args[0], *rows, weights)
+    return (*_start(scatter.args[0]), *index, gather.args[0], *rows, weights)
 
 
 def fuse_gathers(graph: Graph) -> None:

@@ -123,7 +123,7 @@ def _lowering_for(op: Any) -> Callable[..., Any]:
     return lower
 
 
-def _in_place_rule(op: Any) -> reinplace.InplaceableOp:
+def _in_place_rule(op: Any, form: Any) -> reinplace.InplaceableOp:
     stock = reinplace.inplaceable_ops.get(op)
 
     def allowed(node: Node) -> bool:
@@ -137,7 +137,7 @@ def _in_place_rule(op: Any) -> reinplace.InplaceableOp:
             target.meta["val"]
         ) and all(get_node_storage(other) != get_node_storage(target) for other in others)
 
-    return reinplace.InplaceableOp(_SCATTERS[op], 0, allowed)
+    return reinplace.InplaceableOp(form, 0, allowed)
 
 
 @contextlib.contextmanager
@@ -157,9 +157,10 @@ def _with_exact_lowerings(inner_compile: Callable[..., Any]) -> Callable[..., An
     def compile_graph(*args: Any, **kwargs: Any) -> Any:
         in_place = {op: form for op, form in _SCATTERS.items() if form is not None}
         ops = {*_SCATTERS, *in_place.values(), *_REDUCTIONS, *_KEPT_WHOLE, gather_fusion.GATHER_ADD}
+        rules = {op: _in_place_rule(op, form) for op, form in in_place.items()}
         with (
             _extended(lowering.lowerings, {op: _lowering_for(op) for op in ops}),
-            _extended(reinplace.inplaceable_ops, {op: _in_place_rule(op) for op in in_place}),
+            _extended(reinplace.inplaceable_ops, rules),
         ):
             return inner_compile(*args, **kwargs)
 
