@@ -33,11 +33,18 @@ def test_src_past_2_31_elements(device, strategy, dtype, reduce):
     assert torch.equal(result, expected)
 
 
-@routes([torch.bfloat16], ["sum", "set"])
+@routes([torch.bfloat16], ["sum", "set"], ["cuda"])
 @pytest.mark.parametrize("width", [1, 64])
 def test_target_past_2_31_elements(device, strategy, dtype, reduce, width):
-    if device == "cpu" and strategy not in ("auto", "sorted"):
-        pytest.skip("an accumulator for each slot takes too much memory")
+    check_large_target(device, strategy, dtype, reduce, width)
+
+
+@pytest.mark.parametrize("width", [1, 64])
+def test_target_past_2_31_elements_on_the_cpu(width):
+    check_large_target("cpu", "auto", torch.bfloat16, "sum", width)
+
+
+def check_large_target(device, strategy, dtype, reduce, width):
     target = torch.zeros(PAST // width, width, dtype=dtype, device=device)
     index = torch.tensor([len(target) - 1, 0, len(target) - 1], device=device)
     src = torch.tensor([[1], [2], [4]], dtype=dtype, device=device).expand(3, width)
