@@ -162,13 +162,15 @@ def test_flushing_subnormals_changes_nothing_and_stays_on(dtype, reduce, route):
     assert_same_bytes(result, expected)
 
 
-def test_more_unproved_sums_than_the_pool_holds():
-    # Every column overflows on the way, and 16 MB hold about 30,000 exact float64 sums.
-    small = torch.randn(70_000, dtype=torch.float64)
-    large = torch.full_like(small, 1.5e308)
-    terms = torch.stack([large, large, small, -large, -large])
-    with threads(2):
-        assert_same_bytes(reduce_columns(terms, "sum", "tables", False), small)
+@floats
+@pytest.mark.parametrize("route", ["tables", "grouped"])
+@pytest.mark.parametrize(("rows", "columns"), [(4000, 3), (300, 70), (2, 5000)])
+def test_few_and_many_sums_that_no_interval_proves(dtype, route, rows, columns):
+    small, noise = make_data((1, columns), dtype), make_data((rows, columns), dtype, "wide")
+    terms = torch.cat([noise, small, -noise])
+    for thread_count in (1, 3):
+        with threads(thread_count):
+            assert_same_bytes(reduce_columns(terms, "sum", route, True), small[0])
 
 
 @pytest.mark.large

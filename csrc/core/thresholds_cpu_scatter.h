@@ -23,7 +23,7 @@ inline constexpr int64_t kCpuSliceTableElements = 1 << 10;
 inline constexpr int64_t kCpuPartitionBuckets = 256;
 // Groups up to this long are never split: merging the pieces would cost as much as adding them.
 inline constexpr int64_t kCpuUnsplitGroupUpdates = 256;
-// A thread's exact accumulators for one pass over the updates.
-inline constexpr int64_t kCpuExactPoolBytes = 16 << 20;
+// A larger pool of exact accumulators takes more memory and time than grouping the updates.
+inline constexpr int64_t kCpuExactPoolBytesPerUpdate = 12;
 
 }  // namespace torchops::thresholds

@@ -57,8 +57,6 @@ int64_t table_bytes(const ScatterProblem& problem, int64_t keys) {
   });
 }
 
-int64_t group_word_bytes(const ScatterIndex& index) { return needs_wide_groups(index) ? 8 : 4; }
-
 int64_t scratch_bytes(ScatterStrategy strategy, const ScatterProblem& problem, int threads) {
   const int64_t updates = problem.index.updates();
   switch (strategy) {
@@ -73,7 +71,7 @@ int64_t scratch_bytes(ScatterStrategy strategy, const ScatterProblem& problem, i
       return (5 * updates + 1) * 8;
     default:
       if (problem.groups.offsets) return 0;
-      return (3 * updates + problem.index.keys() + 1) * group_word_bytes(problem.index);
+      return (3 * updates + problem.index.keys() + 1) * (needs_wide_groups(problem.index) ? 8 : 4);
   }
 }
 
@@ -91,12 +89,9 @@ bool scatter_grouped(const ScatterProblem& problem, const ScatterPlan& plan) {
     finish_groups(problem, plan, {problem.groups, index.keys()});
     return true;
   }
-  const Buffer<char> offsets((index.keys() + 1) * group_word_bytes(index));
-  const Buffer<char> order(index.updates() * group_word_bytes(index));
-  if (!group_by_counting(index, plan.threads, offsets.data(), order.data())) return false;
-  const bool wide = needs_wide_groups(index);
-  finish_groups(problem, plan, {{{offsets.data(), wide}, {order.data(), wide}}, index.keys()});
-  return true;
+  const CountedGroups groups(index, plan.threads);
+  if (groups) finish_groups(problem, plan, groups.list());
+  return static_cast<bool>(groups);
 }
 
 bool scatter_sorted(const ScatterProblem& problem, const ScatterPlan& plan) {

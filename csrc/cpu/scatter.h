@@ -22,7 +22,7 @@ enum class ScatterStrategy : uint8_t {
 };
 
 struct ScatterPlan {
-  PlanSummary summary;  // no launches; the scratch leaves out the exact fallback's bounded pool
+  PlanSummary summary;  // no launches; the scratch leaves out the exact fallback's
   ScatterStrategy strategy;
   int threads;
 };

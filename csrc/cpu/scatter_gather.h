@@ -4,8 +4,8 @@
 
 #include "cpu/scatter_reducers.h"
 #include "cpu/scatter_rows.h"
+#include "cpu/scatter_strategies.h"
 #include "cpu/short_sums.h"
-#include "cpu/workers.h"
 
 namespace torchops::cpu {
 
@@ -62,6 +62,12 @@ struct Terms {
     prefetch_row(row(near, column), src.column_stride == 1 ? columns * int64_t{sizeof(T)} : 1);
   }
 };
+
+template <typename T>
+Terms<T> terms_of(const ScatterProblem& problem, const GroupList& list) {
+  return {problem.src, list.groups.order, problem.source_rows,
+          static_cast<const T*>(problem.weights), list.groups.offsets[list.count] - 1};
+}
 
 template <typename Reducer, typename T>
 void gather_columns(const Reducer reducer, const Terms<T>& shared_terms, Range places,

@@ -63,6 +63,15 @@ bool group_by_counting(const ScatterIndex& index, int workers, void* offsets, vo
   return count_into(index, workers, static_cast<int32_t*>(offsets), static_cast<int32_t*>(order));
 }
 
+CountedGroups::CountedGroups(const ScatterIndex& index, int workers) {
+  const bool wide = needs_wide_groups(index);
+  offsets_ = Buffer<char>((index.keys() + 1) * (wide ? 8 : 4));
+  order_ = Buffer<char>(index.updates() * (wide ? 8 : 4));
+  if (group_by_counting(index, workers, offsets_.data(), order_.data())) {
+    list_ = {{{offsets_.data(), wide}, {order_.data(), wide}}, index.keys()};
+  }
+}
+
 bool group_by_sorting(const ScatterIndex& index, int workers, int64_t* offsets, int64_t* order,
                       int64_t* keys, int64_t& group_count) {
   // Comparisons cost more than the missed TLB entries of many buckets.

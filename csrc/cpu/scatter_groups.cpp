@@ -22,8 +22,7 @@ class GroupReduction {
       : problem_(problem),
         list_(list),
         reducer_(reducer),
-        terms_{problem.src, list.groups.order, problem.source_rows,
-               static_cast<const T*>(problem.weights), list.groups.offsets[list.count] - 1},
+        terms_(terms_of<T>(problem, list)),
         always_exact_(always_exact && kIsFloatSum<Reducer>) {}
 
   void run(int workers) const {
@@ -74,7 +73,9 @@ class GroupReduction {
         gather_tile(reducer_, terms_, places, tile, lanes);
         finish_run(reducer_, lanes, run, places.size(), unproved);
       }
-      if (!unproved.empty()) redo_whole(key, places, unproved);
+      if (unproved.empty()) continue;
+      redo_group(problem_, list_, key, places, unproved, 1);
+      unproved.clear();
     }
   }
 
@@ -88,7 +89,7 @@ class GroupReduction {
     };
     run_workers(pieces, [&](int piece) {
       for (int64_t column = 0; column < problem_.width; column += kTileColumns) {
-        gather_tile(reducer_, terms_, piece_of(places, pieces, piece), tile_from(column),
+        gather_tile(reducer_, terms_, share_of(places, pieces, piece), tile_from(column),
                     lanes_of(piece).from(column));
       }
     });
@@ -102,66 +103,7 @@ class GroupReduction {
         finish_run(reducer_, lanes_of(0).from(column), run, places.size(), unproved);
       }
     });
-    redo_split(key, places, pieces, unproved);
-  }
-
-  static Range piece_of(Range places, int pieces, int piece) {
-    const Range share = share_of(places.size(), pieces, piece);
-    return {places.begin + share.begin, places.begin + share.end};
-  }
-
-  // The exact accumulators that one pass over a group fills.
-  static constexpr int64_t kExactBatch = 32;
-
-  template <typename Sum>
-  void add_exactly(int64_t key, Range places, const int64_t* elements, int64_t count,
-                   Sum* sums) const {
-    const Terms<T> terms = terms_;
-    const int64_t row_start = key * problem_.width;
-    std::fill_n(sums, count, Sum{});
-    for (int64_t place = places.begin; place < places.end; ++place) {
-      const int64_t update = terms.update(place);
-      const T* row = terms.row(update, 0);
-      for (int64_t i = 0; i < count; ++i) {
-        sums[i].add(
-            terms.weighted(row[(elements[i] - row_start) * terms.src.column_stride], update));
-      }
-    }
-  }
-
-  // Empties `unproved`.
-  void redo_whole(int64_t key, Range places, std::vector<int64_t>& unproved) const {
-    if constexpr (kIsFloatSum<Reducer>) {
-      ExactSum<T> sums[kExactBatch];
-      for (int64_t first = 0; first < std::ssize(unproved); first += kExactBatch) {
-        const int64_t count = lesser(kExactBatch, std::ssize(unproved) - first);
-        add_exactly(key, places, &unproved[first], count, sums);
-        for (int64_t i = 0; i < count; ++i) {
-          finish_exactly(problem_, reducer_.rule, key, unproved[first + i] - key * problem_.width,
-                         places.size(), sums[i]);
-        }
-      }
-    }
-    unproved.clear();
-  }
-
-  void redo_split(int64_t key, Range places, int pieces,
-                  const std::vector<int64_t>& unproved) const {
-    if constexpr (kIsFloatSum<Reducer>) {
-      for (int64_t first = 0; first < std::ssize(unproved); first += kTileColumns) {
-        const int64_t count = lesser(kTileColumns, std::ssize(unproved) - first);
-        const Buffer<ExactSum<T>> sums(pieces * count);
-        run_workers(pieces, [&](int piece) {
-          add_exactly(key, piece_of(places, pieces, piece), &unproved[first], count,
-                      &sums[piece * count]);
-        });
-        for (int64_t i = 0; i < count; ++i) {
-          for (int piece = 1; piece < pieces; ++piece) sums[i].merge(sums[piece * count + i]);
-          finish_exactly(problem_, reducer_.rule, key, unproved[first + i] - key * problem_.width,
-                         places.size(), sums[i]);
-        }
-      }
-    }
+    if (!unproved.empty()) redo_group(problem_, list_, key, places, unproved, pieces);
   }
 
   const ScatterProblem& problem_;

@@ -234,7 +234,12 @@ void finish_run(const Reducer reducer, LanesOf<Reducer> lanes, const TargetRun<T
       BitsOf<T> failed[kTileColumns];
       if (try_round(lanes, start, count + rule.include_self, run.size, run.out, failed)) return;
       for (int64_t i = 0; i < run.size; ++i) {
-        if (failed[i] != 0) finish(i);
+        if (failed[i] == 0) continue;
+        if (lane_steps::may_be_kept<T>(to_bits(start[i]))) {
+          finish(i);
+        } else {
+          unproved.push_back(run.first + i);
+        }
       }
       return;
     }

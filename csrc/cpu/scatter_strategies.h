@@ -2,6 +2,8 @@
 // not written to an in-place target.
 #pragma once
 
+#include <span>
+
 #include "core/scatter_problem.h"
 #include "cpu/workers.h"
 
@@ -33,6 +35,20 @@ struct GroupList {
 // Fills the arrays of group_updates().
 bool group_by_counting(const ScatterIndex& index, int workers, void* offsets, void* order);
 
+// The same into arrays of its own, with a group for every key.
+class CountedGroups {
+ public:
+  // Empty after a bad index.
+  CountedGroups(const ScatterIndex& index, int workers);
+
+  explicit operator bool() const { return list_.count > 0; }
+  const GroupList& list() const { return list_; }
+
+ private:
+  Buffer<char> offsets_, order_;
+  GroupList list_;
+};
+
 // Lists only the keys that have updates. The arrays have room for one group per update.
 bool group_by_sorting(const ScatterIndex& index, int workers, int64_t* offsets, int64_t* order,
                       int64_t* keys, int64_t& group_count);
@@ -47,5 +63,11 @@ void keep_rows(const ScatterProblem& problem, Range keys);
 void reduce_groups(const ScatterProblem& problem, const GroupList& list, int workers,
                    bool always_exact);
 void multiply_groups(const ScatterProblem& problem, const GroupList& list, int workers);
+
+// These write the exact floating-point sums or means of some elements, numbered as in a contiguous
+// target and ascending. The first takes those of one key; the second groups a valid index.
+void redo_group(const ScatterProblem& problem, const GroupList& list, int64_t key, Range places,
+                std::span<const int64_t> elements, int workers);
+void redo_in_groups(const ScatterProblem& problem, std::span<const int64_t> elements, int workers);
 
 }  // namespace torchops::cpu

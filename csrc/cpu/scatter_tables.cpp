@@ -1,6 +1,7 @@
 // Adds updates, in the order they come, to a table with a lane for each element of the target.
 // Several threads each fill their own table from a run of the updates; the tables are merged in
-// order. Sums that stay unproved are redone by another pass, with a bounded pool of ExactSum.
+// order. Sums that stay unproved are redone in ExactSum: a few by another pass, and many by
+// grouping the updates, which needs one accumulator at a time.
 //
 // A target too large for that is cut into ranges of keys. Each range is a scatter of its own, which
 // one thread takes through one table.
@@ -156,13 +157,16 @@ class TableScatter {
     for (const Table& table : tables_.subspan(1)) {
       unproved.insert(unproved.end(), table.unproved.begin(), table.unproved.end());
     }
-    constexpr size_t kPool = thresholds::kCpuExactPoolBytes / sizeof(ExactSum<T>);
-    for (size_t first = 0; first < unproved.size(); first += kPool) {
-      redo(std::span(unproved).subspan(first, lesser(kPool, unproved.size() - first)));
+    if (unproved.empty()) return;
+    const int64_t pool_bytes = workers_ * std::ssize(unproved) * int64_t{sizeof(ExactSum<T>)};
+    if (pool_bytes <= problem_.index.updates() * thresholds::kCpuExactPoolBytesPerUpdate) {
+      redo_in_pool(unproved);
+    } else {
+      redo_in_groups(problem_, unproved, workers_);
     }
   }
 
-  void redo(std::span<const int64_t> elements) const {
+  void redo_in_pool(std::span<const int64_t> elements) const {
     const int64_t count = std::ssize(elements);
     std::vector<int32_t> sum_of_element(keys_ * width_, -1);
     for (int32_t i = 0; i < count; ++i) sum_of_element[elements[i]] = i;

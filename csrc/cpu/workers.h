@@ -20,6 +20,11 @@ inline Range share_of(int64_t count, int64_t parts, int64_t part) {
   return {start(part), start(part + 1)};
 }
 
+inline Range share_of(Range range, int64_t parts, int64_t part) {
+  const Range share = share_of(range.size(), parts, part);
+  return {range.begin + share.begin, range.begin + share.end};
+}
+
 // Calls body(worker) for each worker, in parallel.
 inline void run_workers(int workers, const std::function<void(int)>& body) {
   parallel_for(workers, 1, [&](int64_t begin, int64_t end) {
