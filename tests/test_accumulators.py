@@ -174,6 +174,7 @@ def test_few_and_many_sums_that_no_interval_proves(dtype, route, rows, columns):
 
 
 @pytest.mark.large
+@pytest.mark.slow
 def test_more_terms_than_a_limb_holds():
     count = 2**31 + 5
     largest = torch.tensor([torch.finfo(torch.float64).max], dtype=torch.float64)
