@@ -296,9 +296,10 @@ def test_the_sampler_finds_its_rank(processes):
 def torchrun_arguments(world_size, device):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
+    method = "fork" if device == "cpu" else "spawn"  # torchrun has touched CUDA by then
     return [
         *[f"--nproc-per-node={world_size}", "--master-addr=127.0.0.1", f"--master-port={port}"],
-        *["--start-method=fork", "--run-path", str(ROOT / "examples/kmeans_distributed.py")],
+        *[f"--start-method={method}", "--run-path", str(ROOT / "examples/kmeans_distributed.py")],
         *["--points=3001", "--steps=5", f"--device={device}"],
     ]
 
