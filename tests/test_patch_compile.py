@@ -20,13 +20,17 @@ TERMS, EXACT, ROUNDED_TWICE = [2.0**24, 1, 2.0**-40], 2**24 + 2, 2**24
 def many_operators(src, table, index, state):
     rows = index[:, None].expand_as(src)
     zeros = torch.zeros_like(table)
-    state.index_add_(0, index, src)
+    state.index_add_(0, index, src.detach())
+    masked = 2 * state
+    masked[index[:1]] = 1e30
+    masked[masked > 1] = 0
     return (
         zeros.scatter_add(0, rows, src),
         zeros.scatter(0, rows, src).detach(),
         table.scatter_reduce(0, rows, src, "mean").detach(),
         table.T.index_add(1, index, src.T).detach(),
         zeros.index_put((index,), src, accumulate=True).detach(),
+        masked,
         src.sum(0).detach(),
         src.mean().detach(),
         F.embedding(index, table),

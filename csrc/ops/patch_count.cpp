@@ -100,7 +100,11 @@ Results serve_histc(const Call& call) {
           .to(bins < std::numeric_limits<int32_t>::max() ? at::kInt : at::kLong)
           .clamp_(0, bins - 1)
           .masked_fill_(outside, bins);
-  return {sum_into_bins("histc", bins + 1, index, ones_for(index, dtype)).resize_({bins})};
+  const at::Tensor counts =
+      sum_into_bins("histc", bins + 1, index, ones_for(index, dtype)).resize_({bins});
+  // PyTorch casts to the type of out= on CUDA alone.
+  return {self.is_cuda() && call.target() != nullptr ? counts.to(call.target()->scalar_type())
+                                                     : counts};
 }
 
 }  // namespace

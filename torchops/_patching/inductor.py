@@ -54,6 +54,11 @@ _KEPT_WHOLE = {
 }
 
 
+def _has_mask(index_put: Node) -> bool:
+    indices: Any = index_put.args[1]
+    return any(i is not None and i.meta["val"].dtype in (torch.bool, torch.uint8) for i in indices)
+
+
 def _depends_on_order(node: Node) -> bool:
     if node.target in _REDUCTIONS:
         # Sums inside softmax, norms and losses stay fused. Integer sums are exact as they are.
@@ -64,11 +69,12 @@ def _depends_on_order(node: Node) -> bool:
             dtype.is_floating_point or dtype.is_complex
         )
     if node.target in (aten.index_put.default, aten._unsafe_index_put.default):
+        args: Any = node.args
         # Inductor turns a mask into `where` or leaves it to ATen, and both are right.
-        indices: Any = node.args[1]
-        return all(
-            i is None or i.meta["val"].dtype not in (torch.bool, torch.uint8) for i in indices
+        sets_one_value = args[2].meta["val"].dim() == 0 and not (
+            any(args[3:]) or node.kwargs.get("accumulate")
         )
+        return not (sets_one_value or _has_mask(node))
     return node.target in _SCATTERS or node.target in _KEPT_WHOLE
 
 
@@ -127,10 +133,13 @@ def _in_place_rule(op: Any, form: Any) -> reinplace.InplaceableOp:
     stock = reinplace.inplaceable_ops.get(op)
 
     def allowed(node: Node) -> bool:
-        if _MARK not in node.meta:
-            return stock is not None and stock.extra_check(node)
-        # ATen refuses to write a tensor that overlaps itself or another argument.
         target: Any = node.args[0]
+        if _MARK not in node.meta:
+            # Writing an intermediate under a mask, Inductor swaps its buffer for a new one, and an
+            # earlier scatter in place would follow it there and run too late.
+            swaps = op is aten.index_put.default and _has_mask(node) and target.op != "placeholder"
+            return stock is not None and not swaps and stock.extra_check(node)
+        # ATen refuses to write a tensor that overlaps itself or another argument.
         others: list[Node] = []
         torch.fx.map_arg((node.args[1:], node.kwargs), others.append)
         return torch._prims_common.is_non_overlapping_and_dense_or_false(
