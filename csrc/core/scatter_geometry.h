@@ -50,6 +50,12 @@ inline constexpr int kMaxTileColumns = 128;
 inline constexpr int kMaxChunksPerGroup = 512;
 inline constexpr int kLongTaskBytes = 16;
 constexpr int full_vector(int element_bytes) { return lesser(16 / element_bytes, 8); }
+// A thread notes its unproved results in 64 bits.
+constexpr int max_gather_rounds(int vector) { return lesser(64 / vector, 16); }
+// Fewer where a thread's accumulators need the registers.
+constexpr int gather_blocks_per_multiprocessor(int64_t state_bytes) {
+  return state_bytes > 64 ? 3 : 4;
+}
 constexpr int partial_bytes(bool is_float64_sum) { return is_float64_sum ? 24 : 16; }
 
 }  // namespace geometry

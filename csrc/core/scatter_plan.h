@@ -28,9 +28,9 @@ struct OwnedPlan {
 };
 
 struct PartitionPlan {
-  int tiles, tile_cells, shared_bytes;
+  int tiles, tile_cells, blocks, shared_bytes;
   int chunks, chunk_blocks;
-  int pool_tiles, part_blocks;  // both 0 if no tile is split
+  int pool_tiles;  // 0 if no tile is split
   int heavy_elements, part_elements;
   int64_t loads_at, arrivals_at, pool_at, cleared_bytes;
   int64_t flags_at, segments_at, values_at, cells_at;
@@ -39,11 +39,13 @@ struct PartitionPlan {
 struct GatherPlan {
   bool sparse;     // the groups are those that occur, not one per key
   int64_t groups;  // some may be empty
+  bool narrow;     // places, keys and strides in bytes fit 31 bits
   int vector;      // elements per load
   int tile_lanes;  // threads side by side on a row of a long group
   int64_t tiles;
   int64_t short_rows, chunk_rows;
   int long_blocks;
+  int64_t short_blocks;
   bool redoes;  // a further launch shares out the unproved sums of very long groups
   int64_t arrivals_at, cleared_bytes, tasks_at, partials_at;
 };
@@ -51,7 +53,8 @@ struct GatherPlan {
 struct CountedPlan {
   GatherPlan gather;
   int blocks;
-  int64_t keys_at, begin_at, end_at, ranks_at, order_at;
+  int hash_entries;
+  int64_t hash_at, keys_at, begin_at, end_at, ranks_at, order_at;
 };
 
 struct SortLayout {

@@ -19,8 +19,14 @@ bool is_sparse(const ScatterProblem& problem) {
          problem.index.keys() > keys_per_update * problem.index.updates();
 }
 
+bool is_narrow(const ScatterProblem& problem) {
+  const int64_t stride = std::max(
+      {problem.src.row_stride, problem.self.row_stride, problem.out.row_stride, problem.width});
+  return !needs_wide_groups(problem.index) && stride < INT32_MAX / size_of(problem.dtype);
+}
+
 int vector_length(const ScatterProblem& problem) {
-  if (combine_of(problem) == Combine::Product) return 1;
+  if (combine_of(problem) == Combine::Product || !is_narrow(problem)) return 1;
   const int element_bytes = size_of(problem.dtype);
   const int vector = full_vector(element_bytes);
   const auto is_aligned = [&](const Rows& rows) {
@@ -33,14 +39,15 @@ int vector_length(const ScatterProblem& problem) {
   return fits ? vector : 1;
 }
 
-// Takes the start of the scratch.
+// Takes the start of the scratch, and for its partials at least `min_partials_bytes`.
 GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool sparse,
-                       int64_t groups, ScratchLayout& scratch) {
+                       int64_t groups, ScratchLayout& scratch, int64_t min_partials_bytes = 0) {
   const int64_t updates = problem.index.updates();
   const Combine combine = combine_of(problem);
   GatherPlan plan{};
   plan.sparse = sparse;
   plan.groups = groups;
+  plan.narrow = is_narrow(problem);
   plan.vector = vector_length(problem);
   const int64_t vectors = problem.width / plan.vector;
   const int64_t state_bytes =
@@ -65,6 +72,15 @@ GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool 
   plan.short_rows = std::clamp(std::max(updates * vectors / resident, typical_rows), kMinShortRows,
                                kMaxShortRows);
 
+  // Whole waves of blocks, with as many rounds as they can take.
+  const bool has_large_states = combine == Combine::FloatSum || combine == Combine::Pick;
+  const int64_t wave =
+      int64_t{limits.multiprocessors} *
+      gather_blocks_per_multiprocessor(has_large_states ? state_bytes * plan.vector : 0);
+  const int64_t block_rounds = ceil_div(groups * vectors, kGatherThreads);
+  const int64_t rounds = combine == Combine::Product ? 1 : max_gather_rounds(plan.vector);
+  plan.short_blocks = std::min(block_rounds, round_up(ceil_div(block_rounds, rounds), wave));
+
   const int64_t partials = updates > plan.chunk_rows ? 2 * updates / plan.chunk_rows : 0;
   const int64_t tasks = updates / (plan.short_rows + 1) + partials;
   plan.long_blocks = static_cast<int>(std::min(tasks * plan.tiles, resident / 2 / kGatherThreads));
@@ -75,7 +91,8 @@ GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool 
   plan.arrivals_at = scratch.add(partials * plan.tiles * int64_t{sizeof(int32_t)});
   plan.cleared_bytes = scratch.bytes();
   plan.tasks_at = scratch.add(tasks * kLongTaskBytes);
-  plan.partials_at = scratch.add(partials * plan.tiles * lanes * plan.vector * state_bytes);
+  plan.partials_at = scratch.add(
+      std::max(min_partials_bytes, partials * plan.tiles * lanes * plan.vector * state_bytes));
   return plan;
 }
 
@@ -100,20 +117,29 @@ SortLayout plan_sort(const ScatterIndex& index, ScratchLayout& scratch) {
 std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLimits limits) {
   const int64_t updates = problem.index.updates();
   const bool sparse = is_sparse(problem);
-  const int64_t groups = sparse ? updates + updates / 2 + 1 : problem.index.keys();
-  if (combine_of(problem) == Combine::Product || std::max(updates, groups) >= INT32_MAX / 2) {
+  const int64_t groups = sparse ? updates : problem.index.keys();
+  if (combine_of(problem) == Combine::Product || std::max(updates, groups) >= INT32_MAX / 4) {
     return std::nullopt;
   }
+  constexpr int64_t kWord = sizeof(int32_t);
   ScratchLayout scratch;
   CountedPlan plan{};
-  plan.gather = plan_gather(problem, limits, sparse, groups, scratch);
+  // The ranks are finished with before the first partial is written, and the hash table before the
+  // order, so each pair shares its memory.
+  plan.gather = plan_gather(problem, limits, sparse, groups, scratch, updates * 2 * kWord);
+  plan.ranks_at = plan.gather.partials_at;
+  plan.hash_entries =
+      sparse
+          ? static_cast<int>(std::max(updates * 5 / 2, std::min(updates * 16, kRoomyHashEntries)))
+          : 0;
+  plan.order_at = scratch.add(std::max<int64_t>(updates, plan.hash_entries) * kWord);
+  plan.hash_at = plan.order_at;
+  plan.keys_at =
+      scratch.add(sparse ? groups * (needs_wide_groups(problem.index) ? 2 : 1) * kWord : 0);
+  plan.begin_at = scratch.add(groups * kWord);
+  plan.end_at = scratch.add(groups * kWord);
   plan.blocks = static_cast<int>(std::min<int64_t>(
       ceil_div(std::max(updates, groups), kCountThreads), limits.multiprocessors));
-  plan.keys_at = scratch.add(sparse ? groups * int64_t{sizeof(int64_t)} : 0);
-  plan.begin_at = scratch.add(groups * int64_t{sizeof(int32_t)});
-  plan.end_at = scratch.add(groups * int64_t{sizeof(int32_t)});
-  plan.ranks_at = scratch.add(updates * 2 * int64_t{sizeof(int32_t)});
-  plan.order_at = scratch.add(updates * int64_t{sizeof(int32_t)});
   return ScatterPlan{{"counted", 1 + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
 }
 
@@ -128,9 +154,9 @@ ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits) {
   const int word_bytes = plan.sort.wide ? 8 : 4;
   plan.carries_values = problem.width == 1 && size_of(problem.dtype) <= word_bytes &&
                         combine_of(problem) != Combine::Pick;
-  plan.bounds_at = scratch.add((groups + 1) * word_bytes);
+  plan.bounds_at = scratch.add((sparse ? 2 * groups : groups + 1) * word_bytes);
   // Clearing, keys, bounds and long groups; the sort's histogram, scan and a pass for each byte.
-  const int launches = 6 + static_cast<int>(ceil_div(bit_width(index.keys() - 1), 8));
+  const int launches = 7 + static_cast<int>(ceil_div(bit_width(index.keys() - 1), 8));
   return {{"sorted", launches + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
 }
 

@@ -126,8 +126,9 @@ std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceL
   const int64_t elements = problem.index.updates() * problem.width;
   if (!cell || problem.width > kWarp || elements >= INT32_MAX / 2) return std::nullopt;
   const int64_t lines = ceil_div(problem.index.keys() * problem.width, kWarp);
-  const int64_t max_lines = std::min<int64_t>(cell->capacity(limits), kMaxTileCells) / kWarp;
-  if (max_lines == 0 || lines > max_lines * kMaxTiles) return std::nullopt;
+  const int64_t max_lines =
+      std::min<int64_t>(cell->capacity(limits), kMaxTileCells) / kWarp - 1;  // one is spare
+  if (max_lines <= 0 || lines > max_lines * kMaxTiles) return std::nullopt;
 
   const int64_t whole_waves = round_up(ceil_div(lines, max_lines), limits.multiprocessors);
   const int64_t tiles = std::clamp<int64_t>(std::min(whole_waves, lines), 2, kMaxTiles);
@@ -139,8 +140,9 @@ std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceL
 
   PartitionPlan plan{};
   plan.tiles = static_cast<int>(tiles);
+  plan.blocks = plan.tiles;
   plan.tile_cells = static_cast<int>(tile_cells);
-  plan.shared_bytes = static_cast<int>(tile_cells * cell->bytes());
+  plan.shared_bytes = static_cast<int>((tile_cells + kWarp) * cell->bytes());
   plan.chunks = static_cast<int>(chunks);
   plan.chunk_blocks = std::min({plan.chunks, 2 * limits.multiprocessors, kTableThreads});
 
@@ -150,12 +152,12 @@ std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceL
     const int64_t tile_bytes = tile_cells * cell->total_bytes();
     const int64_t pool_tiles = std::clamp<int64_t>(elements / tile_bytes, 1, tiles);
     const int64_t part_elements =
-        std::max(kPartitionMinPartElements, elements / (int64_t{2} * limits.multiprocessors));
+        std::max(kPartitionMinPartElements, elements / (int64_t{4} * limits.multiprocessors));
+    plan.blocks = std::max(plan.tiles, limits.multiprocessors);
     plan.pool_tiles = static_cast<int>(pool_tiles);
     plan.part_elements = static_cast<int>(part_elements);
-    plan.heavy_elements =
-        static_cast<int>(std::max(part_elements * 5 / 2, elements / (pool_tiles + 1)));
-    plan.part_blocks = static_cast<int>(elements / part_elements);
+    plan.heavy_elements = static_cast<int>(
+        std::max({2 * part_elements, elements / plan.blocks * 5 / 4, elements / (pool_tiles + 1)}));
     plan.loads_at = scratch.add(tiles * int64_t{sizeof(int32_t)});
     plan.arrivals_at = scratch.add(pool_tiles * int64_t{sizeof(int32_t)});
     plan.pool_at = scratch.add(pool_tiles * tile_bytes);

@@ -24,7 +24,7 @@ inline constexpr int64_t kTableMinBlockElementsPerCell = 4;
 inline constexpr int64_t kPartitionMaxRowBytes = 32;
 // With fewer elements, one block can take them all sooner than the means to split it are cleared.
 inline constexpr int64_t kPartitionMinSplitElements = 1 << 18;
-inline constexpr int64_t kPartitionMinPartElements = 16384;
+inline constexpr int64_t kPartitionMinPartElements = 8192;
 
 // Tables visit every output, so they suit only targets with an update for every few cells.
 inline constexpr int64_t kTableMaxKeysPerUpdate = 16;
@@ -38,9 +38,13 @@ inline constexpr int64_t kCountedMaxUpdates = 1 << 19;
 inline constexpr int64_t kSparseKeysPerUpdateInPlace = 2;
 inline constexpr int64_t kSparseKeysPerUpdate = 8;
 
+// A call waits for its longest probe sequence, so a hash table is kept nearly empty up to this
+// size.
+inline constexpr int64_t kRoomyHashEntries = 1 << 16;
+
 // One thread walks a short group, so the limit grows with the time that the whole call takes.
 inline constexpr int64_t kMinShortRows = 32;
-inline constexpr int64_t kMaxShortRows = 512;
+inline constexpr int64_t kMaxShortRows = 256;
 // A block's share of a long group, for each of its threads: enough to repay merging.
 inline constexpr int64_t kMinChunkRowsPerThread = 64;
 inline constexpr int64_t kMaxChunkRowsPerThread = 256;

@@ -9,12 +9,12 @@ struct Group {
   int64_t key, begin, end;  // its updates are order[begin] ... order[end - 1]
 };
 
-// An array that is absent stands for 0, 1, 2, ...
+// Absent `keys` or `order` stand for 0, 1, 2, ...
 struct GroupList {
   IntArray keys, begin, end, order;
 
   __device__ __forceinline__ Group operator[](int64_t group) const {
-    return {keys ? keys[group] : group, begin ? begin[group] : group, end[group]};
+    return {keys ? keys[group] : group, begin[group], end[group]};
   }
 
   // Dense groups from count + 1 offsets.
@@ -42,6 +42,10 @@ struct GatherHeader {
 struct Gather : GatherPlan {
   GroupList list{};
   Divisor by_vectors;
+  int64_t round_groups, round_columns;  // how far a thread moves from one round to the next
+  int64_t last_place;
+  bool fused;
+  bool adds_plainly;  // a sum of unweighted rows onto self
   GatherHeader* header;
   int32_t* arrivals;
   LongTask* tasks;
@@ -50,6 +54,11 @@ struct Gather : GatherPlan {
   Gather(const ScatterJob& job, const GatherPlan& plan, Scratch scratch)
       : GatherPlan(plan),
         by_vectors(job.width / plan.vector),
+        round_groups(short_threads() * vector / job.width),
+        round_columns(short_threads() * vector % job.width),
+        last_place(job.index.updates() - 1),
+        fused(job.source_rows || job.weights != nullptr),
+        adds_plainly(!fused && !job.rule.needs_count()),
         header(scratch.at<GatherHeader>(0)),
         arrivals(scratch.at<int32_t>(plan.arrivals_at)),
         tasks(scratch.at<LongTask>(plan.tasks_at)),
@@ -70,12 +79,11 @@ struct Gather : GatherPlan {
     for (int chunk = 0; chunk < chunks; ++chunk) slots[chunk] = {group, chunk, first_partial};
   }
 
-  // The first long_blocks share the long tasks; each thread of the rest has one vector of a group.
-  Grid grid(const ScatterJob& job) const {
-    const int64_t threads = groups * (job.width / vector);
-    return {dim3(long_blocks + ceil_div(threads, geometry::kGatherThreads)),
-            geometry::kGatherThreads};
-  }
+  TORCHOPS_INLINE int64_t short_threads() const { return short_blocks * geometry::kGatherThreads; }
+
+  // The first blocks share the long tasks. A thread of the rest takes one item, which is a vector
+  // of a group, in each round.
+  Grid grid() const { return {dim3(long_blocks + short_blocks), geometry::kGatherThreads}; }
 };
 
 // Calls enlist_if_long for every group.

@@ -11,7 +11,7 @@ template <typename T>
 __device__ __noinline__ void add_exactly(ExactSum<T>& sum, const ScatterJob& job,
                                          const Gather& gather, int64_t first, int step, int64_t end,
                                          int64_t column) {
-  for_each_row<T, 1>(job, gather.list.order, first, step, end, column,
+  for_each_row<T, 1>(job, gather, first, step, end, column,
                      [&](const Pack<T, 1>& term, int64_t) { sum.add(term.values[0]); });
 }
 
@@ -22,16 +22,20 @@ __device__ __noinline__ void write_exact(ExactSum<T>& sum, const ScatterJob& job
       slot_result(sum, job.old_value<T>(group.key, column), group.end - group.begin, job.rule);
 }
 
-// Bit i of `unproved` stands for column + i.
+// Bit round × gather.vector + i of `unproved` stands for element i of the thread's item of that
+// round.
 template <typename T>
 __device__ __noinline__ void redo_in_thread(const ScatterJob& job, const Gather& gather,
-                                            int64_t number, int64_t column, unsigned unproved) {
-  const Group group = gather.list[number];
+                                            int64_t thread, uint64_t unproved) {
   for (; unproved != 0; unproved &= unproved - 1) {
-    const int64_t redone = column + __ffs(unproved) - 1;
+    const int bit = __ffsll(unproved) - 1;
+    const int64_t item = thread + bit / gather.vector * gather.short_threads();
+    const int64_t number = gather.by_vectors.divide(item);
+    const int64_t column = item * gather.vector - number * job.width + bit % gather.vector;
+    const Group group = gather.list[number];
     ExactSum<T> sum{};
-    add_exactly(sum, job, gather, group.begin, 1, group.end, redone);
-    write_exact(sum, job, group, redone);
+    add_exactly(sum, job, gather, group.begin, 1, group.end, column);
+    write_exact(sum, job, group, column);
   }
 }
 

@@ -1,4 +1,7 @@
 // Floating-point sums and means of groups.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include "cuda/gather_kernel.cuh"
 
 namespace torchops::cuda {
@@ -11,6 +14,20 @@ struct FloatSumReducer {
   static constexpr bool kIsFloatSum = true;
 
   __device__ __forceinline__ void add(State& state, T term, int64_t) const { state.add(term); }
+
+  // One addition rounds once. For a 16-bit type it is made in float32, and rounding that again is
+  // harmless, since 24 >= 2p + 2 bits (Figueroa).
+  __device__ __forceinline__ static T add_one(T self, T term) {
+    if constexpr (std::is_floating_point_v<T>) {
+      const T sum = self + term;
+      return term == 0 ? self : sum != sum ? computed_nan<T>() : sum;
+    } else {
+      const float sum = to_float(self) + to_float(term);
+      const T rounded = std::is_same_v<T, Half> ? bit_cast<T>(__float2half_rn(sum))
+                                                : bit_cast<T>(__float2bfloat16_rn(sum));
+      return to_float(term) == 0 ? self : sum != sum ? computed_nan<T>() : rounded;
+    }
+  }
 
   __device__ __forceinline__ void merge(State& state, const State& other) const {
     state.merge(other);

@@ -7,7 +7,8 @@
 // A Reducer has a Value and a State, which starts as zeros, and:
 //   add(state, value, update)    merge(state, other)
 //   finish(job, state, self, count, key, column, result)
-// If kIsFloatSum, finish may return false, and the output is redone exactly.
+// If kIsFloatSum, finish may return false, and the output is redone exactly; add_one(self, term) is
+// then a shortcut for a group of one.
 #pragma once
 
 #include "cuda/gather.cuh"
@@ -17,54 +18,106 @@
 namespace torchops::cuda {
 
 template <typename Reducer, int kVector>
-__device__ __forceinline__ void accumulate(const ScatterJob& job, const Gather& gather,
-                                           const Reducer& reducer, int64_t first, int step,
-                                           int64_t end, int64_t column,
-                                           typename Reducer::State (&states)[kVector]) {
-  using Value = typename Reducer::Value;
-  for_each_row<Value, kVector>(job, gather.list.order, first, step, end, column,
-                               [&](const Pack<Value, kVector>& row, int64_t update) {
-#pragma unroll
-                                 for (int i = 0; i < kVector; ++i) {
-                                   reducer.add(states[i], row.values[i], update);
-                                 }
-                               });
-}
+struct AddRow {
+  const Reducer& reducer;
+  typename Reducer::State (&states)[kVector];
 
-template <typename Reducer, int kVector>
+  __device__ __forceinline__ void operator()(const Pack<typename Reducer::Value, kVector>& row,
+                                             int64_t update) const {
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) reducer.add(states[i], row.values[i], update);
+  }
+};
+
+template <typename Place>
+struct ShortGroup {
+  Place key, begin, end;
+};
+
+template <typename Reducer, int kVector, typename Place>
 __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather& gather,
-                                             const Reducer& reducer, int64_t thread) {
+                                             const Reducer& reducer) {
   using Value = typename Reducer::Value;
   using Row = Pack<Value, kVector>;
-  const int64_t number = gather.by_vectors.divide(thread);
-  if (number >= gather.groups) return;
-  const int64_t column = thread * kVector - number * job.width;
-  const Group group = gather.list[number];
-  const int64_t count = group.end - group.begin;
+  const auto thread = [&] {
+    return int64_t{blockIdx.x - gather.long_blocks} * geometry::kGatherThreads + threadIdx.x;
+  };
+  const auto groups = static_cast<Place>(gather.groups);
+  const auto width = static_cast<Place>(job.width);
+  const auto describe = [&](Place number) -> ShortGroup<Place> {
+    const GroupList& list = gather.list;
+    number = lesser<Place>(number, groups - 1);
+    return {list.keys ? entry(list.keys, number) : number, entry(list.begin, number),
+            entry(list.end, number)};
+  };
   const bool keeps_self = gather.sparse || (job.in_place && job.positions == nullptr);
-  if (count > gather.short_rows || (count == 0 && keeps_self)) return;
 
-  typename Row::Raw old{};
-  if (job.self.data != nullptr && (job.include_self || count == 0)) {
-    old = Row::load(job.self.at<Value>(group.key, column));
-  }
-  typename Reducer::State states[kVector] = {};
-  accumulate(job, gather, reducer, group.begin, 1, group.end, column, states);
-
-  const auto self = bit_cast<Row>(old);
-  Row results;
-  unsigned unproved = 0;
-#pragma unroll
-  for (int i = 0; i < kVector; ++i) {
-    if (!reducer.finish(job, states[i], self.values[i], count, group.key, column + i,
-                        results.values[i])) {
-      unproved |= 1U << i;
-      results.values[i] = self.values[i];  // In place, the exact path still needs it.
+  auto number = static_cast<Place>(gather.by_vectors.divide(thread()));
+  Place column = static_cast<Place>(thread()) * kVector - number * width;
+  ShortGroup<Place> next = describe(number);
+  RowReader<Value, kVector, Place> reader(job, gather, 1);
+  reader.aim(next.begin);
+  uint64_t unproved = 0;
+#pragma unroll 1
+  for (int bit = 0; number < groups; bit += kVector) {
+    const ShortGroup<Place> group = next;
+    const Place first_column = column;
+    number += static_cast<Place>(gather.round_groups);
+    column += static_cast<Place>(gather.round_columns);
+    if (column >= width) {
+      column -= width;
+      ++number;
     }
+    next = describe(number);
+
+    const Place count = group.end - group.begin;
+    const bool skipped =
+        count > static_cast<Place>(gather.short_rows) || (count == 0 && keeps_self);
+    typename Row::Raw old{};
+    if (!skipped && job.self.data != nullptr && (job.include_self || count == 0)) {
+      old = Row::load(element_at<Value, kVector>(job.self, group.key, first_column));
+    }
+    if constexpr (Reducer::kIsFloatSum) {
+      if (count == 1 && gather.adds_plainly) {
+        const auto term = reader.read_one(first_column, next.begin);
+        auto sums = bit_cast<Row>(old);
+#pragma unroll
+        for (int i = 0; i < kVector; ++i)
+          sums.values[i] = Reducer::add_one(sums.values[i], term.values[i]);
+        sums.store(element_at<Value, kVector>(job.out, group.key, first_column));
+        continue;
+      }
+    }
+    typename Reducer::State states[kVector] = {};
+    if (skipped || count == 0) {
+      reader.aim(next.begin);
+    } else {
+      reader.read(group.begin, group.end, first_column, next.begin,
+                  AddRow<Reducer, kVector>{reducer, states});
+    }
+    if (skipped) continue;
+
+    const auto self = bit_cast<Row>(old);
+    Row results = self;  // In place, the exact path still needs an unproved element's old value.
+    unsigned failed = 0;
+    if (count > 0 || job.positions != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        Value result;
+        if (reducer.finish(job, states[i], self.values[i], count, group.key, first_column + i,
+                           result)) {
+          results.values[i] = result;
+        } else {
+          failed |= 1U << i;
+        }
+      }
+    }
+    results.store(element_at<Value, kVector>(job.out, group.key, first_column));
+    unproved |= uint64_t{failed} << bit;
   }
-  results.store(job.out.at<Value>(group.key, column));
+  // After the loop, where the call costs it no registers.
   if constexpr (Reducer::kIsFloatSum) {
-    if (unproved != 0) redo_in_thread<Value>(job, gather, number, column, unproved);
+    if (unproved != 0) redo_in_thread<Value>(job, gather, thread(), unproved);
   }
 }
 
@@ -77,7 +130,7 @@ __device__ __forceinline__ State shuffle_xor(const State& state, int lane_mask) 
 }
 
 // Reduces the tile's rows of one chunk. Thread c gets the state of the tile's column c.
-template <typename Reducer, int kVector>
+template <typename Reducer, int kVector, typename Place>
 __device__ __forceinline__ typename Reducer::State reduce_chunk(const ScatterJob& job,
                                                                 const Gather& gather,
                                                                 const Reducer& reducer,
@@ -90,9 +143,9 @@ __device__ __forceinline__ typename Reducer::State reduce_chunk(const ScatterJob
   const int first_column = threadIdx.x % lanes * kVector;
   State states[kVector] = {};
   if (first_column < tile.columns) {
-    accumulate(job, gather, reducer, tile.begin + threadIdx.x / lanes,
-               geometry::kGatherThreads / lanes, tile.end, tile.first_column + first_column,
-               states);
+    for_each_row<typename Reducer::Value, kVector, Place>(
+        job, gather, tile.begin + threadIdx.x / lanes, geometry::kGatherThreads / lanes, tile.end,
+        tile.first_column + first_column, AddRow<Reducer, kVector>{reducer, states});
   }
   for (int distance = lanes; distance < kWarp; distance *= 2) {
 #pragma unroll
@@ -112,7 +165,7 @@ __device__ __forceinline__ typename Reducer::State reduce_chunk(const ScatterJob
   return merged;
 }
 
-template <typename Reducer, int kVector>
+template <typename Reducer, int kVector, typename Place>
 __device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather& gather,
                                             const Reducer& reducer) {
   using Value = typename Reducer::Value;
@@ -120,7 +173,7 @@ __device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather&
   static_assert(sizeof(State) <= geometry::partial_bytes(std::is_same_v<Value, double>));
   __shared__ LongTile tile;
   while (take_long_tile(job, gather, tile)) {
-    State state = reduce_chunk<Reducer, kVector>(job, gather, reducer, tile);
+    State state = reduce_chunk<Reducer, kVector, Place>(job, gather, reducer, tile);
     const bool has_column = threadIdx.x < tile.columns;
     if (tile.chunks > 1) {
       const int stride = gather.tile_lanes * kVector;
@@ -149,21 +202,18 @@ __device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather&
   }
 }
 
-// Four blocks fit on a multiprocessor unless a thread's states need the registers.
-template <typename Reducer, int kVector>
-__global__ __launch_bounds__(geometry::kGatherThreads,
-                             sizeof(typename Reducer::State) * kVector > 64
-                                 ? 3
-                                 : 4) void gather_kernel(const __grid_constant__ ScatterJob job,
-                                                         const __grid_constant__ Gather gather,
-                                                         const Reducer reducer) {
+template <typename Reducer, int kVector, typename Place>
+__global__ __launch_bounds__(
+    geometry::kGatherThreads,
+    geometry::gather_blocks_per_multiprocessor(
+        sizeof(typename Reducer::State) *
+        kVector)) void gather_kernel(const __grid_constant__ ScatterJob job,
+                                     const __grid_constant__ Gather gather, const Reducer reducer) {
   if (gather.header->fault != 0 || job.failed_earlier()) return abandon(job, blockIdx.x, gridDim.x);
-  const int64_t short_block = int64_t{blockIdx.x} - gather.long_blocks;
-  if (short_block >= 0) {
-    gather_short<Reducer, kVector>(job, gather, reducer,
-                                   short_block * geometry::kGatherThreads + threadIdx.x);
+  if (blockIdx.x >= gather.long_blocks) {
+    gather_short<Reducer, kVector, Place>(job, gather, reducer);
   } else if (gather.header->tasks > 0) {
-    gather_long<Reducer, kVector>(job, gather, reducer);
+    gather_long<Reducer, kVector, Place>(job, gather, reducer);
   }
 }
 
@@ -171,10 +221,12 @@ template <typename Reducer>
 void launch_gather(const ScatterJob& job, const Gather& gather, const Reducer& reducer,
                    const Context& context) {
   constexpr int kVector = geometry::full_vector(sizeof(typename Reducer::Value));
-  if (gather.vector == 1) {
-    launch<gather_kernel<Reducer, 1>>(context, gather.grid(job), job, gather, reducer);
+  if (!gather.narrow) {
+    launch<gather_kernel<Reducer, 1, int64_t>>(context, gather.grid(), job, gather, reducer);
+  } else if (gather.vector == 1) {
+    launch<gather_kernel<Reducer, 1, uint32_t>>(context, gather.grid(), job, gather, reducer);
   } else {
-    launch<gather_kernel<Reducer, kVector>>(context, gather.grid(job), job, gather, reducer);
+    launch<gather_kernel<Reducer, kVector, uint32_t>>(context, gather.grid(), job, gather, reducer);
   }
 }
 

@@ -22,7 +22,7 @@ __device__ __noinline__ typename Product<T>::Wide multiply_terms(const ScatterJo
   }
   const int64_t origin = group.begin - job.include_self;
   for_each_row<T, 1>(
-      job, gather.list.order, origin + first, 1, origin + last, column,
+      job, gather, origin + first, 1, origin + last, column,
       [&](const Pack<T, 1>& term, int64_t) { tree.push(Product<T>::widen(term.values[0])); });
   return tree.root();
 }
@@ -72,7 +72,7 @@ __global__ __launch_bounds__(kGatherThreads) void multiply_groups(
 
 void gather_products(const ScatterJob& job, const Gather& gather, const Context& context) {
   const auto run_with = [&]<typename T>(T) {
-    launch<multiply_groups<T>>(context, gather.grid(job), job, gather);
+    launch<multiply_groups<T>>(context, gather.grid(), job, gather);
   };
   switch (job.dtype) {
     case DType::Complex32:

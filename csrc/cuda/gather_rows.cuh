@@ -17,63 +17,150 @@ struct Pack {
     return *reinterpret_cast<const Raw*>(from);
   }
 
+  // For memory that no kernel in flight writes.
+  __device__ __forceinline__ static Raw load_constant(const T* from) {
+    if constexpr (kCount > 1) {
+      return __ldg(reinterpret_cast<const Raw*>(from));
+    } else if constexpr (sizeof(T) == alignof(T)) {
+      return bit_cast<T>(__ldg(reinterpret_cast<const BitsOf<T>*>(from)));
+    } else {
+      return *from;
+    }
+  }
+
   __device__ __forceinline__ void store(T* to) const {
     *reinterpret_cast<Raw*>(to) = bit_cast<Raw>(*this);
   }
 };
 
-template <typename Value, int kVector, bool kWeighted, typename Visit>
-__device__ __forceinline__ void visit_rows(const ScatterJob& job, IntArray order, int64_t first,
-                                           int step, int64_t end, int64_t column, Visit visit) {
-  using Row = Pack<Value, kVector>;
-  constexpr int kBatch = 4;
-  const Value* const source = job.src.at<Value>(0, column);
-#pragma unroll 1
-  for (; first < end; first += kBatch * step) {
-    const Batch batch(first, step, end);
-    int64_t updates[kBatch];
-    int64_t rows[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) updates[i] = first + batch.distance(i);
-    if (order) look_up(order, updates, [&](int i) { return updates[i]; });
-    Value weights[kBatch];
-    if constexpr (kWeighted) {
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        weights[i] = static_cast<const Value*>(job.weights)[updates[i]];
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) rows[i] = updates[i];
-    if (job.source_rows) look_up(job.source_rows, rows, [&](int i) { return updates[i]; });
-    typename Row::Raw loaded[kBatch] = {};
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (batch.has(i)) loaded[i] = Row::load(source + rows[i] * job.src.row_stride);
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (!batch.has(i)) continue;
-      auto row = bit_cast<Row>(loaded[i]);
-      if constexpr (kWeighted) {
-#pragma unroll
-        for (Value& value : row.values) value = rounded_product(weights[i], value);
-      }
-      visit(row, updates[i]);
-    }
-  }
+template <typename T>
+__device__ __forceinline__ T* row_at(T* first, int64_t row, int64_t stride) {
+  return first + row * stride;
 }
 
-// Calls visit(terms, update) for the updates order[first], order[first + step], ... before `end`,
-// in that order, with several loads in flight.
-template <typename Value, int kVector, typename Visit>
-__device__ __forceinline__ void for_each_row(const ScatterJob& job, IntArray order, int64_t first,
-                                             int step, int64_t end, int64_t column, Visit visit) {
-  if constexpr (kIsFloat<Value>) {
-    if (job.weights != nullptr) {
-      return visit_rows<Value, kVector, true>(job, order, first, step, end, column, visit);
+template <typename T>
+__device__ __forceinline__ T* row_at(T* first, uint32_t row, int64_t stride) {
+  return advance(first, row, static_cast<int>(stride) * static_cast<int>(sizeof(T)));
+}
+
+// Vectors imply adjacent columns.
+template <typename T, int kVector, typename Place>
+__device__ __forceinline__ T* element_at(const Rows& rows, Place row, Place column) {
+  return row_at(static_cast<T*>(rows.data), row, rows.row_stride) +
+         (kVector == 1 ? column * rows.column_stride : column);
+}
+
+__device__ __forceinline__ int64_t entry(IntArray array, int64_t i) { return array[i]; }
+
+// An entry that fits 32 bits is the first word of either type, so no branch is needed.
+__device__ __forceinline__ uint32_t entry(IntArray array, uint32_t i) {
+  return load_at(static_cast<const uint32_t*>(array.data), i, array.wide ? 8 : 4);
+}
+
+// Reads rows in the order of a group list, a batch at a time. The numbers of the next batch's
+// updates are fetched while this batch's rows are in flight, also from one group to the next.
+// Place is uint32_t if gather.narrow, else int64_t.
+template <typename Value, int kVector, typename Place>
+class RowReader {
+ public:
+  __device__ __forceinline__ RowReader(const ScatterJob& job, const Gather& gather, int step)
+      : job_(job), gather_(gather), step_(step) {}
+
+  // Prepares for a read that starts at `first`, which may be any place.
+  __device__ __forceinline__ void aim(Place first) {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      updates_[i] = lesser<Place>(first + i * step_, gather_.last_place);
+    }
+    if (!gather_.list.order) return;
+#pragma unroll
+    for (Place& update : updates_) update = entry(gather_.list.order, update);
+  }
+
+  // Calls visit(terms, update) for the places first, first + step, ... before `end`, in order,
+  // then aims at `next`. Needs aim(first) and first < end.
+  template <typename Visit>
+  __device__ __forceinline__ void read(Place first, Place end, Place column, Place next,
+                                       Visit visit) {
+    if (gather_.fused) {
+      read_as<true>(first, end, column, next, visit);
+    } else {
+      read_as<false>(first, end, column, next, visit);
     }
   }
-  visit_rows<Value, kVector, false>(job, order, first, step, end, column, visit);
+
+  // The same for one place, of a problem that is not fused.
+  __device__ __forceinline__ Pack<Value, kVector> read_one(Place column, Place next) {
+    const auto loaded =
+        Row::load_constant(element_at<Value, kVector>(job_.src, updates_[0], column));
+    aim(next);
+    return bit_cast<Row>(loaded);
+  }
+
+ private:
+  using Row = Pack<Value, kVector>;
+  static constexpr int kBatch = kVector == 1 && sizeof(Place) == 4 && sizeof(Value) <= 4 ? 8 : 4;
+
+  template <bool kFused, typename Visit>
+  __device__ __forceinline__ void read_as(Place first, Place end, Place column, Place next,
+                                          Visit visit) {
+    const Value* const source = element_at<Value, kVector>(job_.src, Place{0}, column);
+    const bool weighted = kFused && kIsFloat<Value> && job_.weights != nullptr;
+#pragma unroll 1
+    for (bool more = true; more;) {
+      const Place count = end - first;
+      const auto has = [&](int i) { return i * step_ < count; };
+      Place updates[kBatch];
+      Value weights[kBatch] = {};
+      typename Row::Raw loaded[kBatch] = {};
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) updates[i] = !kFused || has(i) ? updates_[i] : updates_[0];
+      std::conditional_t<kFused, int64_t, Place> rows[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        rows[i] = updates[i];
+        if (weighted) weights[i] = static_cast<const Value*>(job_.weights)[updates[i]];
+      }
+      if constexpr (kFused) {
+        if (job_.source_rows) look_up(job_.source_rows, rows, [&](int i) { return updates[i]; });
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (has(i)) loaded[i] = Row::load_constant(row_at(source, rows[i], job_.src.row_stride));
+      }
+      more = count > kBatch * step_;
+      first += kBatch * step_;
+      aim(more ? first : next);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (!has(i)) continue;
+        auto row = bit_cast<Row>(loaded[i]);
+        if constexpr (kFused && kIsFloat<Value>) {
+          if (weighted) {
+#pragma unroll
+            for (Value& value : row.values) value = rounded_product(weights[i], value);
+          }
+        }
+        visit(row, updates[i]);
+      }
+    }
+  }
+
+  const ScatterJob& job_;
+  const Gather& gather_;
+  const int step_;
+  Place updates_[kBatch];
+};
+
+// One read, of places that may be none.
+template <typename Value, int kVector, typename Place = int64_t, typename Visit>
+__device__ __forceinline__ void for_each_row(const ScatterJob& job, const Gather& gather,
+                                             int64_t first, int step, int64_t end, int64_t column,
+                                             Visit visit) {
+  if (first >= end) return;
+  RowReader<Value, kVector, Place> reader(job, gather, step);
+  reader.aim(first);
+  reader.read(first, end, column, first, visit);
 }
 
 // The rows [begin, end) of a long group, by a tile of its columns.

@@ -3,7 +3,8 @@
 //
 // A cell is kWords words that start as zeros, each in its own plane of the table, so that a
 // lane's bank does not depend on which word it needs. One more word counts the updates if
-// job.counts. Tables merge into totals, which are cells of int64 words in global memory.
+// job.counts. Deposits note in a mask which words they may have touched, so that results need not
+// read the rest. Tables merge into totals, which are cells of int64 words in global memory.
 #pragma once
 
 #include "cuda/scatter_job.cuh"
@@ -16,6 +17,35 @@ __device__ __forceinline__ int add_with_carry(int32_t* word, uint32_t digit) {
   return static_cast<int32_t>(old + digit) < static_cast<int32_t>(old);
 }
 
+// Digits<T> of any term, and whether it is finite. A special term gets arbitrary digits.
+struct ScaledTerm {
+  int limb;
+  uint32_t low;
+  int64_t high;
+  bool finite;
+};
+
+// For float32 and narrower this avoids the integer pipe, which bounds the table kernels. Halving
+// lowers the exponent field to the term's position, whose top three bits are the limb. In units of
+// that limb the term is an integer below 2^56, and scaling by powers of two reaches it exactly: the
+// scale is applied in three factors, each in range, of which none underflows.
+template <typename T>
+__device__ __forceinline__ ScaledTerm scale_to_limb(T term) {
+  if constexpr (sizeof(T) == 8) {
+    const Digits<T> digits(term);
+    return {digits.limb, digits.low, digits.high, is_finite(term)};
+  } else {
+    constexpr int kShift = -Format<T>::kQuantum;
+    const float value = to_float(term);
+    const uint32_t limb = std::is_same_v<T, Half> ? 0 : to_bits(fabsf(value) * 0.5F) >> 28;
+    const auto root =
+        from_bits<float>(((127 + kShift / 2) << 23) - limb * ((kDigitBits / 2) << 23));
+    const int64_t units = __float2ll_rz(value * root * root * (1 + kShift % 2));
+    return {static_cast<int>(limb), static_cast<uint32_t>(units), units >> kDigitBits,
+            fabsf(value) < INFINITY};
+  }
+}
+
 enum class Merge { Add, Or, Max };
 
 // A fixed-point number over T's whole range, then the flags of the special terms.
@@ -25,24 +55,33 @@ struct FloatSumCell {
   using Word = int32_t;
   static constexpr int kDigits = geometry::kCellDigits<T>;
   static constexpr int kWords = kDigits + 1;
+  static constexpr int kDigitsPerBit = sizeof(T) == 8 ? 4 : 1;
 
   __device__ static Merge merge_of(int word) { return word == kDigits ? Merge::Or : Merge::Add; }
 
   // Words are signed and start in mid-range, so a carry rarely goes past the term's own digits.
   // It cannot leave the last word, which only overflows after 2^41 terms. A special term is added
   // like a large finite one, to save a branch: its flag overrides the sum.
-  __device__ __forceinline__ void deposit(Word* cell, int plane, T term) const {
-    const Digits<T> digits(term);
-    Word* word = cell + digits.limb * plane;
-    auto rest = digits.high + add_with_carry(word, digits.low);
+  __device__ __forceinline__ void deposit(Word* cell, int plane, T term, uint32_t& used) const {
+    const ScaledTerm scaled = scale_to_limb(term);
+    used |= 3U << (scaled.limb / kDigitsPerBit);
+    Word* word = cell + scaled.limb * plane;
+    int64_t rest = scaled.high + add_with_carry(word, scaled.low);
     const auto add_rest = [&] {
       word += plane;
-      rest = (int64_t{rest} >> kDigitBits) + add_with_carry(word, static_cast<uint32_t>(rest));
+      rest = (rest >> kDigitBits) + add_with_carry(word, static_cast<uint32_t>(rest));
     };
-    add_rest();
     if constexpr (sizeof(T) == 8) add_rest();
-    if (rest == 0 && is_finite(term)) return;
-    if (!is_finite(term)) atomicOr(cell + kDigits * plane, special_flag(term));
+
+    word += plane;
+    const auto last = static_cast<uint32_t>(rest);
+    const uint32_t old = atomicAdd(reinterpret_cast<uint32_t*>(word), last);
+    const bool wrapped = static_cast<int32_t>((old ^ (old + last)) & (last ^ (old + last))) < 0;
+    if (!wrapped && scaled.finite) return;
+
+    used |= ~0U << (scaled.limb / kDigitsPerBit);
+    if (!scaled.finite) atomicOr(cell + kDigits * plane, special_flag(term));
+    rest = !wrapped ? 0 : static_cast<int32_t>(last) < 0 ? -1 : 1;
 #pragma unroll 1
     while (rest != 0) add_rest();
   }
@@ -50,17 +89,26 @@ struct FloatSumCell {
   // Words, of tables or of totals, are below 2^53, so each scaled word is exact or infinite.
   template <typename Stored>
   __device__ __forceinline__ T result(const Stored* cell, int plane, T self, int64_t count,
-                                      SumRule rule) const {
+                                      SumRule rule, uint32_t used) const {
+    constexpr uint32_t kDigitBitsMask = (1U << ceil_div(kDigits, kDigitsPerBit)) - 1;
     BoundedSum<T> sum{};
-    double scale = to_double(from_bits<T>(1));
-#pragma unroll(sizeof(T) == 8 ? 4 : kDigits)
-    for (int digit = 0; digit < kDigits; ++digit, scale *= 0x1p32) {
-      const Stored word = cell[digit * plane];
-      if (word != 0) sum.add_double(static_cast<double>(word) * scale);
+#pragma unroll 1
+    for (uint32_t left = used & kDigitBitsMask; left != 0; left &= left - 1) {
+      const int first = (__ffs(left) - 1) * kDigitsPerBit;
+#pragma unroll 1
+      for (int digit = first; digit < first + kDigitsPerBit; ++digit) {
+        const int exponent = Format<T>::kQuantum + digit * kDigitBits;
+        if constexpr (sizeof(T) < 8) {
+          sum.add_double(static_cast<double>(cell[digit * plane]) *
+                         __hiloint2double((1023 + exponent) << 20, 0));
+        } else if (digit < kDigits && cell[digit * plane] != 0) {
+          sum.add_double(ldexp(static_cast<double>(cell[digit * plane]), exponent));
+        }
+      }
     }
+    const bool has_specials = used > kDigitBitsMask && cell[kDigits * plane] != 0;
     T proved;
-    if (cell[kDigits * plane] == 0 && try_slot_result(sum, self, count, rule, proved))
-      return proved;
+    if (!has_specials && try_slot_result(sum, self, count, rule, proved)) return proved;
     return exact_result(cell, plane, self, count, rule);
   }
 
@@ -84,7 +132,7 @@ struct IntegerSumCell {
 
   __device__ static Merge merge_of(int) { return Merge::Add; }
 
-  __device__ __forceinline__ void deposit(Word* cell, int plane, Bits term) const {
+  __device__ __forceinline__ void deposit(Word* cell, int plane, Bits term, uint32_t&) const {
     const int carry = add_with_carry(cell, static_cast<uint32_t>(term));
     if constexpr (kWords == 2) {
       const uint32_t high = static_cast<uint32_t>(term >> kDigitBits) + carry;
@@ -94,7 +142,7 @@ struct IntegerSumCell {
 
   template <typename Stored>
   __device__ __forceinline__ Bits result(const Stored* cell, int plane, Bits self, int64_t count,
-                                         SumRule rule) const {
+                                         SumRule rule, uint32_t) const {
     auto sum = static_cast<uint64_t>(int64_t{cell[0]});
     if constexpr (kWords == 2) sum += static_cast<uint64_t>(cell[plane]) << kDigitBits;
     return integer_slot_result(static_cast<Bits>(sum), self, count, rule, is_signed);
@@ -111,7 +159,7 @@ struct ExtremeCell {
 
   __device__ static Merge merge_of(int word) { return word == 0 ? Merge::Max : Merge::Add; }
 
-  __device__ __forceinline__ void deposit(Word* cell, int, Bits term) const {
+  __device__ __forceinline__ void deposit(Word* cell, int, Bits term, uint32_t&) const {
     using Unsigned = std::conditional_t<sizeof(Bits) == 8, unsigned long long, unsigned>;
     atomicMax(reinterpret_cast<Unsigned*>(cell), Unsigned{ordering.key(term)});
   }
@@ -120,7 +168,7 @@ struct ExtremeCell {
   // counted, it means "keep self".
   template <typename Stored>
   __device__ __forceinline__ Bits result(const Stored* cell, int, Bits self, int64_t count,
-                                         SumRule rule) const {
+                                         SumRule rule, uint32_t) const {
     const auto key = static_cast<Bits>(cell[0]);
     if (count == 0 || (rule.include_self && key == 0)) return self;
     return ordering.value(rule.include_self ? greater(key, ordering.key(self)) : key);
@@ -162,23 +210,30 @@ class Table {
   __device__ __forceinline__ void* end() const { return words() + planes() * plane_; }
 
   __device__ __forceinline__ void clear() const {
+    if (threadIdx.x == 0) used_by_block() = 0;
     for (auto* line = reinterpret_cast<uint4*>(words()) + threadIdx.x; line < end();
          line += geometry::kTableThreads) {
       *line = uint4{};
     }
   }
 
-  __device__ __forceinline__ void deposit(int cell, Value term) const {
-    cell_.deposit(words() + cell, plane_, term);
+  __device__ __forceinline__ void deposit(int cell, Value term) {
+    cell_.deposit(words() + cell, plane_, term, used_);
     if (job_.counts) {
       atomicAdd(reinterpret_cast<uint32_t*>(words() + Cell::kWords * plane_ + cell), 1U);
     }
   }
 
+  // The barrier between deposits and write_results. Returns whether any thread passed true.
+  __device__ __forceinline__ bool close(bool flag) const {
+    atomicOr(&used_by_block(), used_);
+    return __syncthreads_or(flag);
+  }
+
   // Adds the table to `cells` totals. Total c takes the cells first(c) + r × stride, r < replicas.
   template <typename First>
-  __device__ __forceinline__ void merge_into(int64_t* totals, int cells, int replicas, int stride,
-                                             First first) const {
+  __device__ __forceinline__ void merge_into(int64_t* totals, int totals_plane, int cells,
+                                             int replicas, int stride, First first) const {
     for (int i = threadIdx.x; i < planes() * cells; i += geometry::kTableThreads) {
       const int word = i / cells;
       const Merge merge = Cell::merge_of(word);
@@ -193,53 +248,85 @@ class Table {
         if (++replica == replicas) replica = 0;
       }
       if (merged == 0) continue;
-      auto* total = reinterpret_cast<unsigned long long*>(totals + i);
+      auto* total =
+          reinterpret_cast<unsigned long long*>(totals + word * (totals_plane - cells) + i);
       if (merge == Merge::Add) atomicAdd(total, merged);
       if (merge == Merge::Or) atomicOr(total, merged);
       if (merge == Merge::Max) atomicMax(total, merged);
     }
   }
 
-  // Writes the result of each cell c < cells to the Output locate(c).
+  // The old values of a thread's next cells. Fetched before the deposits, they cost no wait.
+  struct OldValues {
+    static constexpr int kCount = sizeof(Value) == 8 ? 1 : 4;
+    Value values[kCount];
+  };
+
+  // Cell c < cells stands for the Output locate(c).
   template <typename Locate>
-  __device__ __forceinline__ void write_results(int cells, Locate locate) const {
-    write_results_of(words(), plane_, cells, locate);
+  __device__ __forceinline__ OldValues fetch_old_values(int cells, Locate locate) const {
+    OldValues old;
+#pragma unroll
+    for (int i = 0; i < OldValues::kCount; ++i) {
+      old.values[i] = old_value(threadIdx.x + i * geometry::kTableThreads, cells, locate);
+    }
+    return old;
   }
 
-  template <typename Stored, typename Locate>
-  __device__ __forceinline__ void write_results_of(const Stored* stored, int plane, int cells,
-                                                   Locate locate) const {
-    // The old value is loaded one cell ahead, to hide its latency.
-    Value* target = nullptr;
-    Value self{};
-    const auto prepare = [&](int c) {
-      const Output output = c < cells ? locate(c) : Output{-1, 0};
-      target = output.key < 0 ? nullptr : job_.out.at<Value>(output.key, output.column);
-      if (target != nullptr) self = job_.old_value<Value>(output.key, output.column);
-    };
-    prepare(threadIdx.x);
-#pragma unroll 1
-    for (int c = threadIdx.x; c < cells; c += geometry::kTableThreads) {
-      Value* const current_target = target;
-      const Value current_self = self;
-      prepare(c + geometry::kTableThreads);
-      if (current_target == nullptr) continue;
-      const int64_t count = job_.counts ? stored[Cell::kWords * plane + c] : 1;
-      *current_target = cell_.result(stored + c, plane, current_self, count, job_.rule);
-    }
+  template <typename Locate>
+  __device__ __forceinline__ void write_results(int cells, Locate locate, OldValues old) const {
+    write_results_of(words(), plane_, cells, locate, old, used_by_block());
+  }
+
+  template <typename Locate>
+  __device__ __forceinline__ void write_totals(const int64_t* totals, int cells,
+                                               Locate locate) const {
+    write_results_of(totals, cells, cells, locate, fetch_old_values(cells, locate), ~0U);
   }
 
   __device__ __forceinline__ int planes() const { return Cell::kWords + job_.counts; }
 
  private:
+  template <typename Locate>
+  __device__ __forceinline__ Value old_value(int c, int cells, Locate locate) const {
+    if (c >= cells) return {};
+    const Output output = locate(c);
+    return output.key < 0 ? Value{} : job_.old_value<Value>(output.key, output.column);
+  }
+
+  template <typename Stored, typename Locate>
+  __device__ __forceinline__ void write_results_of(const Stored* stored, int plane, int cells,
+                                                   Locate locate, OldValues old,
+                                                   uint32_t used) const {
+    constexpr int kAhead = OldValues::kCount;
+#pragma unroll 1
+    for (int c = threadIdx.x; c < cells; c += geometry::kTableThreads) {
+      const Value self = old.values[0];
+#pragma unroll
+      for (int i = 1; i < kAhead; ++i) old.values[i - 1] = old.values[i];
+      old.values[kAhead - 1] = old_value(c + kAhead * geometry::kTableThreads, cells, locate);
+      const Output output = locate(c);
+      if (output.key < 0) continue;
+      const int64_t count = job_.counts ? stored[Cell::kWords * plane + c] : 1;
+      *job_.out.at<Value>(output.key, output.column) =
+          cell_.result(stored + c, plane, self, count, job_.rule, used);
+    }
+  }
+
   __device__ __forceinline__ static Word* words() {
     extern __shared__ uint4 table_memory[];
     return reinterpret_cast<Word*>(table_memory);
   }
 
+  __device__ __forceinline__ static uint32_t& used_by_block() {
+    __shared__ uint32_t used;
+    return used;
+  }
+
   const ScatterJob& job_;
   const Cell cell_;
   const int plane_;
+  uint32_t used_ = 0;
 };
 
 }  // namespace torchops::cuda

@@ -26,13 +26,23 @@ struct Batch {
   __device__ __forceinline__ int distance(int i) const { return lesser(i * step, count - 1); }
 };
 
-// The element `steps` × `step_bytes` after `first`, which no kernel in flight writes. The address
-// is spelled out because the compiler would hoist the widening and multiply in 64 bits.
+// Spelled out, because the compiler would hoist the widening and multiply in 64 bits.
+template <typename T>
+__device__ __forceinline__ T* advance(T* first, int steps, int step_bytes) {
+  T* address;
+  asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(address) : "r"(steps), "r"(step_bytes), "l"(first));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
+// For memory that no kernel in flight writes.
 template <typename T>
 __device__ __forceinline__ T load_at(const T* first, int steps, int step_bytes) {
-  const BitsOf<T>* address;
-  asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(address) : "r"(steps), "r"(step_bytes), "l"(first));
-  return bit_cast<T>(__ldg(address));
+  return bit_cast<T>(__ldg(reinterpret_cast<const BitsOf<T>*>(advance(first, steps, step_bytes))));
+}
+
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
 // items[i] = array[place(i)], with one test of the array's type.
@@ -66,6 +76,11 @@ class KeyReader {
 
   __device__ __forceinline__ bool is_bad(int64_t value) const {
     return static_cast<uint64_t>(value) >= static_cast<uint64_t>(index_.slots);
+  }
+
+  __device__ __forceinline__ const void* address(int64_t update) const {
+    return static_cast<const char*>(index_.values.data) +
+           place(update).offset * (index_.values.wide ? 8 : 4);
   }
 
   // The update's coordinate along the scattered dim.
@@ -159,16 +174,17 @@ class KeyReader {
 
     template <typename Key, int kCount>
     __device__ __forceinline__ bool read(const Batch& batch, Key (&keys)[kCount]) const {
+      constexpr int kAtOnce = lesser(kCount, kBestBatch);
       bool bad = false;
 #pragma unroll
-      for (int done = 0; done < kCount; done += kBestBatch) {
-        int64_t updates[kBestBatch];
-        int64_t found[kBestBatch];
+      for (int done = 0; done < kCount; done += kAtOnce) {
+        int64_t updates[kAtOnce];
+        int64_t found[kAtOnce];
 #pragma unroll
-        for (int i = 0; i < kBestBatch; ++i) updates[i] = batch.first + batch.distance(done + i);
+        for (int i = 0; i < kAtOnce; ++i) updates[i] = batch.first + batch.distance(done + i);
         reader.read_each(updates, found);
 #pragma unroll
-        for (int i = 0; i < kBestBatch; ++i) {
+        for (int i = 0; i < kAtOnce; ++i) {
           bad |= found[i] < 0;
           keys[done + i] = static_cast<Key>(found[i] - origin);
         }

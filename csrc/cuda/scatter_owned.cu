@@ -18,12 +18,13 @@ struct Tile {
 
 struct OwnedLayout : OwnedPlan {
   Divisor by_column_tiles, by_row_keys;
+  int blocks_at_once;
 };
 
 // Matches are few and far apart, so they are queued and then shared out evenly. An entry holds
 // the key in its upper half, and the update, counted from the block's first, in its lower.
 template <typename Cell, int kBatch>
-__device__ __forceinline__ void deposit_rows(const ScatterJob& job, const Table<Cell>& table,
+__device__ __forceinline__ void deposit_rows(const ScatterJob& job, Table<Cell>& table,
                                              const Tile& tile, const Batch& batch,
                                              const uint32_t (&keys)[kBatch]) {
   const int64_t first = batch.first - threadIdx.x;
@@ -60,9 +61,24 @@ __device__ __forceinline__ void deposit_rows(const ScatterJob& job, const Table<
   __syncthreads();
 }
 
+// A table leaves room for one block on a multiprocessor, so nothing hides that block's waits. It
+// fetches the `count` updates of a block of the next wave into the cache.
+__device__ __forceinline__ void prefetch_ahead(const ScatterJob& job, int64_t first,
+                                               int64_t count) {
+  const int item = threadIdx.x * (64 / sizeof(int64_t));
+  if (item >= count || first + item >= job.index.updates()) return;
+  prefetch(job.reader.address(first + item));
+  prefetch(static_cast<const char*>(job.src.data) +
+           (first + item) * job.src.row_stride * job.element_bytes);
+}
+
+__global__ void abandon_if_flagged(const __grid_constant__ ScatterJob job, const int32_t* flag) {
+  if (*flag != 0) abandon(job, blockIdx.x, gridDim.x);
+}
+
 template <typename Cell>
 __global__ __launch_bounds__(kTableThreads) void scatter_owned(
-    const __grid_constant__ ScatterJob job, Cell cell, OwnedLayout plan, const int32_t* checked) {
+    const __grid_constant__ ScatterJob job, Cell cell, OwnedLayout plan, int32_t* flag) {
   const int64_t key_tile = plan.by_column_tiles.divide(blockIdx.x);
   Tile tile;
   tile.first_key = key_tile * plan.tile_keys;
@@ -76,10 +92,17 @@ __global__ __launch_bounds__(kTableThreads) void scatter_owned(
     const int64_t row_updates = job.index.length * job.index.inner;
     begin = plan.by_row_keys.divide(tile.first_key) * row_updates;
     end = (plan.by_row_keys.divide(tile.first_key + tile.keys - 1) + 1) * row_updates;
+    prefetch_ahead(job, begin + (end - begin) * plan.blocks_at_once, end - begin);
   }
 
-  const Table<Cell> table(job, cell, plan.plane_words);
-  bool bad = job.failed_earlier() || (checked != nullptr && *checked != 0);
+  Table<Cell> table(job, cell, plan.plane_words);
+  bool bad = job.failed_earlier() || (flag != nullptr && job.in_place && *flag != 0);
+  const int cells = tile.keys * tile.columns;
+  const auto locate = [&](uint32_t c) {
+    const uint32_t key = tile.columns == 1 ? c : c / tile.columns;
+    return Output{tile.first_key + key, tile.first_column + (c - key * tile.columns)};
+  };
+  const auto old_values = table.fetch_old_values(cells, locate);
   table.clear();
   __syncthreads();
   job.reader.visit(begin, end, tile.first_key, [&]<typename Reader>(const Reader& reader) {
@@ -106,30 +129,35 @@ __global__ __launch_bounds__(kTableThreads) void scatter_owned(
       }
     }
   });
-  if (__syncthreads_or(bad)) return abandon(job, blockIdx.x, gridDim.x);
+  if (table.close(bad)) {
+    if (plan.scans_all || job.in_place) return abandon(job, blockIdx.x, gridDim.x);
+    if (threadIdx.x == 0) atomicOr(flag, 1);
+    return;
+  }
 
-  table.write_results(tile.keys * tile.columns, [&](uint32_t c) {
-    const uint32_t key = tile.columns == 1 ? c : c / tile.columns;
-    return Output{tile.first_key + key, tile.first_column + (c - key * tile.columns)};
-  });
+  table.write_results(cells, locate, old_values);
 }
 
 }  // namespace
 
 void run(const ScatterJob& job, const OwnedPlan& plan, Scratch scratch, const Context& context) {
-  int32_t* checked = nullptr;
-  if (!plan.scans_all) {
-    checked = scratch.at<int32_t>(0);
-    scratch.clear(sizeof(int32_t), context);
-    flag_bad_index(job.index, checked, context);
-  }
+  // Where no block sees the whole index, the caller's target needs it checked first. A new output
+  // can be spoilt afterwards, which saves reading it twice.
+  int32_t* flag = plan.scans_all ? nullptr : scratch.at<int32_t>(0);
+  if (flag != nullptr) scratch.clear(sizeof(int32_t), context);
+  if (flag != nullptr && job.in_place) flag_bad_index(job.index, flag, context);
   const OwnedLayout layout{plan, Divisor(plan.column_tiles),
-                           Divisor(job.index.slots * job.index.inner)};
+                           Divisor(job.index.slots * job.index.inner),
+                           context.limits.multiprocessors};
   const Grid grid{dim3(plan.key_tiles * plan.column_tiles), kTableThreads,
                   size_t(plan.shared_bytes)};
   visit_cell(job, [&]<typename Cell>(Cell cell) {
-    launch<scatter_owned<Cell>>(context, grid, job, cell, layout, checked);
+    launch<scatter_owned<Cell>>(context, grid, job, cell, layout, flag);
   });
+  if (flag != nullptr && !job.in_place) {
+    launch<abandon_if_flagged>(context, {dim3(context.limits.multiprocessors), kTableThreads}, job,
+                               flag);
+  }
 }
 
 }  // namespace torchops::cuda

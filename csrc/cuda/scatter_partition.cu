@@ -103,12 +103,14 @@ __global__ __launch_bounds__(kChunkThreads,
             bit_cast<uint32_t>(Segment{uint16_t(begins[i]), uint16_t(counts[i])});
       }
     }
-    __syncthreads();
+    const bool has_one_tile = __syncthreads_or(greater(counts[0], counts[1]) == kCapacity);
 
 #pragma unroll
     for (int i = 0; i < kItems; ++i) {
       if (!batch.has(i)) continue;
-      const uint32_t at = atomicAdd(&staged.cursors[places[i] >> 16], 1);
+      // If one tile has the whole chunk, its cursor would take the threads one at a time.
+      const uint32_t at = has_one_tile ? i * kChunkThreads + threadIdx.x
+                                       : atomicAdd(&staged.cursors[places[i] >> 16], 1);
       staged.values[at] = values[i];
       staged.cells[at] = static_cast<uint16_t>(places[i]);
     }
@@ -132,35 +134,43 @@ struct Share {
   int tile, part, parts, pool_slot;
 };
 
-// The parts of heavy tiles take the first blocks, since they run longest.
-__device__ __forceinline__ Share find_share(const Partition& partition) {
-  const int own_tile = static_cast<int>(blockIdx.x) - partition.part_blocks;
-  if (own_tile >= 0) {
-    const bool heavy =
-        partition.pool_tiles > 0 && partition.loads[own_tile] > partition.heavy_elements;
-    return {own_tile, 0, heavy ? 0 : 1, 0};
-  }
+// The part numbered `number`, counting those of all heavy tiles. Thread t brings the parts of tile
+// t.
+__device__ __forceinline__ Share find_part(int parts, int number) {
   using Scan = cub::BlockScan<int, kTableThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename Scan::TempStorage scan_storage;
   __shared__ Share share;
   if (threadIdx.x == 0) share = {};
-  const int tile = threadIdx.x;
-  const int load = tile < partition.tiles ? partition.loads[tile] : 0;
-  const int parts = load > partition.heavy_elements ? load / partition.part_elements : 0;
   int before;  // heavy tiles above parts
   Scan(scan_storage).ExclusiveSum(parts + (parts > 0 ? 1 << 16 : 0), before);
-  const int part = static_cast<int>(blockIdx.x) - (before & 0xffff);
-  if (part >= 0 && part < parts) share = {tile, part, parts, before >> 16};
+  const int part = number - (before & 0xffff);
+  if (part >= 0 && part < parts) share = {static_cast<int>(threadIdx.x), part, parts, before >> 16};
   __syncthreads();
   return share;
 }
 
+// A heavy tile mostly has one busy cell, for which lanes would queue. This guesses it from the
+// share's first segment; each lane then adds its updates to a spare cell of its own.
+__device__ __forceinline__ uint32_t find_hot_cell(const Partition& partition, const Share& share,
+                                                  int capacity) {
+  if (share.part >= partition.chunks) return 0;
+  const auto segment =
+      bit_cast<Segment>(partition.segments[int64_t{share.part} * partition.tiles + share.tile]);
+  if (segment.count == 0) return 0;
+  const int sampled = segment.begin + threadIdx.x % kWarp * segment.count / kWarp;
+  const uint32_t cell = partition.cells[share.part * capacity + sampled];
+  uint32_t best = __popc(__match_any_sync(kAllLanes, cell)) << 16 | cell;
+  for (int distance = 1; distance < kWarp; distance *= 2)
+    best = greater(best, __shfl_xor_sync(kAllLanes, best, distance));
+  return best & 0xffff;
+}
+
 // Each lane brings one segment. The warp walks them as if they were joined, so that short ones
-// leave no lane idle.
+// leave no lane idle. If `shared`, every warp brings the same segments, and takes a part.
 template <typename Cell>
-__device__ __forceinline__ void deposit_segments(const Table<Cell>& table,
-                                                 const Partition& partition, uint32_t begin,
-                                                 int count) {
+__device__ __forceinline__ void deposit_segments(Table<Cell>& table, const Partition& partition,
+                                                 uint32_t begin, int count, bool shared,
+                                                 uint32_t hot_cell) {
   constexpr int kBatch = 8;
   const int lane = threadIdx.x % kWarp;
   int end = count;
@@ -172,7 +182,8 @@ __device__ __forceinline__ void deposit_segments(const Table<Cell>& table,
   const int total = __shfl_sync(kAllLanes, end, kWarp - 1);
   const uint32_t shift = begin - (end - count);
 
-  for (int first = 0; first < total; first += kBatch * kWarp) {
+  const int start = shared ? (threadIdx.x - lane) * kBatch : 0;
+  for (int first = start; first < total; first += kBatch * (shared ? kTableThreads : kWarp)) {
     typename Cell::Value values[kBatch];
     uint32_t cells[kBatch];
 #pragma unroll
@@ -189,47 +200,82 @@ __device__ __forceinline__ void deposit_segments(const Table<Cell>& table,
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (first + i * kWarp + lane < total) table.deposit(cells[i], values[i]);
+      if (first + i * kWarp + lane < total)
+        table.deposit(cells[i] == hot_cell ? partition.tile_cells + lane : cells[i], values[i]);
     }
   }
 }
 
 template <typename Cell>
-__global__ __launch_bounds__(kTableThreads,
-                             1) void accumulate_tiles(const __grid_constant__ ScatterJob job,
-                                                      Cell cell, Partition partition) {
+__device__ __forceinline__ void accumulate_share(const ScatterJob& job, const Cell& cell,
+                                                 const Partition& partition, const Share& share) {
   constexpr int kCapacity = geometry::chunk_capacity(sizeof(typename Cell::Value));
-  const Table<Cell> table(job, cell, partition.tile_cells);
-  const bool bad = threadIdx.x < partition.chunk_blocks && partition.flags[threadIdx.x] != 0;
-  const Share share = find_share(partition);
-  if (share.parts > 0) table.clear();
-  if (__syncthreads_or(bad || job.failed_earlier())) return abandon(job, blockIdx.x, gridDim.x);
-  if (share.parts == 0) return;
-
-  // Neighbouring chunks go to different warps, so that all have work when chunks are few.
-  const int turn = threadIdx.x % kWarp * (kTableThreads / kWarp) + threadIdx.x / kWarp;
-  for (int first = share.part; first < partition.chunks; first += kTableThreads * share.parts) {
-    const int chunk = first + turn * share.parts;
-    const auto segment = bit_cast<Segment>(
-        chunk < partition.chunks ? partition.segments[int64_t{chunk} * partition.tiles + share.tile]
-                                 : 0U);
-    deposit_segments(table, partition, static_cast<uint32_t>(chunk) * kCapacity + segment.begin,
-                     segment.count);
-  }
-  __syncthreads();
-
+  const int cells = partition.tile_cells;
   const auto width = static_cast<uint32_t>(job.width);
   const auto locate = [&](uint32_t c) {
     const uint32_t output = (c / kWarp * partition.tiles + share.tile) * kWarp + c % kWarp;
     const uint32_t key = width == 1 ? output : output / width;
     return Output{key < job.index.keys() ? int64_t{key} : -1, output - key * width};
   };
-  const int cells = partition.tile_cells;
-  if (share.parts == 1) return table.write_results(cells, locate);
+  // Long or few segments are shared by all warps. Otherwise neighbouring chunks go to different
+  // warps, so that all have work.
+  const bool shared = share.parts > 1 || partition.chunks <= kWarp;
+  const int lane = threadIdx.x % kWarp;
+  const int turn = shared ? lane : lane * (kTableThreads / kWarp) + threadIdx.x / kWarp;
+  const auto segment_of = [&](int chunk) {
+    return bit_cast<Segment>(chunk < partition.chunks
+                                 ? partition.segments[int64_t{chunk} * partition.tiles + share.tile]
+                                 : 0U);
+  };
+
+  Table<Cell> table(job, cell, cells + kWarp);
+  Segment next = segment_of(share.part + turn * share.parts);
+  const auto old_values = table.fetch_old_values(share.parts == 1 ? cells : 0, locate);
+  const uint32_t hot_cell = share.parts > 1 ? find_hot_cell(partition, share, kCapacity) : ~0U;
+  table.clear();
+  __syncthreads();
+  const int stride = (shared ? kWarp : kTableThreads) * share.parts;
+  for (int first = share.part; first < partition.chunks; first += stride) {
+    const int chunk = first + turn * share.parts;
+    const Segment segment = next;
+    next = segment_of(chunk + stride);
+    deposit_segments(table, partition, static_cast<uint32_t>(chunk) * kCapacity + segment.begin,
+                     segment.count, shared, hot_cell);
+  }
+  table.close(false);
+
+  if (share.parts == 1) return table.write_results(cells, locate, old_values);
   int64_t* totals = partition.pool + int64_t{share.pool_slot} * table.planes() * cells;
-  table.merge_into(totals, cells, 1, 0, [](int c) { return c; });
+  table.merge_into(totals, cells, cells, 1, 0, [](int c) { return c; });
+  table.merge_into(totals + hot_cell, cells, 1, kWarp, 1, [&](int) { return cells; });
   if (is_last_to_arrive(partition.arrivals + share.pool_slot, share.parts)) {
-    table.write_results_of(totals, cells, cells, locate);
+    table.write_totals(totals, cells, locate);
+  }
+}
+
+// A block takes its turn of the heavy tiles' parts, and then its own tile unless that is heavy.
+template <typename Cell>
+__global__ __launch_bounds__(kTableThreads,
+                             1) void accumulate_tiles(const __grid_constant__ ScatterJob job,
+                                                      Cell cell, Partition partition) {
+  const bool bad = threadIdx.x < partition.chunk_blocks && partition.flags[threadIdx.x] != 0;
+  const int load =
+      partition.pool_tiles > 0 && threadIdx.x < partition.tiles ? partition.loads[threadIdx.x] : 0;
+  if (__syncthreads_or(bad || job.failed_earlier())) return abandon(job, blockIdx.x, gridDim.x);
+  const int parts = load > partition.heavy_elements ? load / partition.part_elements : 0;
+  const bool any_heavy = __syncthreads_or(parts > 0);
+
+  for (int number = blockIdx.x;; number += gridDim.x) {
+    Share share = any_heavy ? find_part(parts, number) : Share{};
+    const bool is_own = share.parts == 0;
+    if (is_own) {
+      if (blockIdx.x >= partition.tiles || __syncthreads_or(threadIdx.x == blockIdx.x && parts > 0))
+        return;
+      share = {static_cast<int>(blockIdx.x), 0, 1, 0};
+    }
+    accumulate_share(job, cell, partition, share);
+    if (is_own) return;
+    __syncthreads();
   }
 }
 
@@ -251,7 +297,7 @@ void run(const ScatterJob& job, const PartitionPlan& plan, Scratch scratch,
     launch<sort_chunks<Bits>>(
         context, {dim3(plan.chunk_blocks), kChunkThreads, sizeof(Chunk<Bits>)}, job, partition);
   });
-  const Grid grid{dim3(plan.part_blocks + plan.tiles), kTableThreads, size_t(plan.shared_bytes)};
+  const Grid grid{dim3(plan.blocks), kTableThreads, size_t(plan.shared_bytes)};
   visit_cell(job, [&]<typename Cell>(Cell cell) {
     launch<accumulate_tiles<Cell>>(context, grid, job, cell, partition);
   });

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kBatch = 4;
+constexpr int kSpacing = 32;
 
 // The payload is the update's number, or with `values` its element, in the low bytes.
 struct Payload {
@@ -70,18 +71,33 @@ __device__ __forceinline__ Word lower_bound(const Word* keys, Word begin, Word e
   return begin;
 }
 
+// Finds the offsets of the keys 0, spacing, 2 × spacing, ... and of `last_key`.
 template <typename Word>
-__global__ void find_offsets(const Word* keys, Word updates, int64_t count, Word* offsets) {
+__global__ void find_landmarks(const Word* keys, Word updates, Word last_key, Word spacing,
+                               Word* offsets) {
+  const int64_t wanted = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * spacing;
+  if (wanted >= int64_t(last_key) + spacing) return;
+  const auto key = static_cast<Word>(lesser<int64_t>(wanted, last_key));
+  offsets[key] = lower_bound<Word>(keys, 0, updates, key);
+}
+
+// Finds the other offsets, each between its two landmarks.
+template <typename Word>
+__global__ void find_offsets_between(const Word* keys, Word last_key, Word* offsets) {
   const int64_t key = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (key < count) offsets[key] = lower_bound<Word>(keys, 0, updates, key);
+  const int64_t below = key / kSpacing * kSpacing;
+  if (key >= last_key || key == below) return;
+  offsets[key] = lower_bound<Word>(keys, offsets[below],
+                                   offsets[lesser<int64_t>(below + kSpacing, last_key)], key);
 }
 
 // Every place is a group: a run of equal keys belongs to its first place, and the rest are empty.
 template <typename Word>
-__global__ void find_run_ends(const Word* keys, Word updates, Word* ends) {
+__global__ void find_run_ends(const Word* keys, Word updates, Word* begins, Word* ends) {
   const int64_t place = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (place >= updates) return;
   const Word key = keys[place];
+  begins[place] = place;
   if (place > 0 && keys[place - 1] == key) {
     ends[place] = place;
     return;
@@ -93,6 +109,20 @@ __global__ void find_run_ends(const Word* keys, Word updates, Word* ends) {
 }
 
 Grid grid_of(int64_t threads) { return {dim3(ceil_div(threads, kThreads)), kThreads}; }
+
+template <typename Word>
+void find_offsets(const Word* keys, const ScatterIndex& index, Word* offsets,
+                  const Context& context) {
+  const auto last_key = static_cast<Word>(index.keys());
+  // Two steps pay once the searches no longer all run at once.
+  const DeviceLimits& limits = context.limits;
+  const Word spacing =
+      last_key > Word(limits.multiprocessors) * limits.threads_per_multiprocessor ? kSpacing : 1;
+  launch<find_landmarks<Word>>(context, grid_of(ceil_div(last_key, spacing) + 1), keys,
+                               static_cast<Word>(index.updates()), last_key, spacing, offsets);
+  if (spacing > 1)
+    launch<find_offsets_between<Word>>(context, grid_of(last_key), keys, last_key, offsets);
+}
 
 template <typename Word>
 struct SortedPairs {
@@ -136,11 +166,11 @@ void sort_and_gather(ScatterJob job, const SortedPlan& plan, Scratch scratch,
   Word* bounds = scratch.at<Word>(plan.bounds_at);
   const auto updates = static_cast<Word>(job.index.updates());
   if (gather.sparse) {
-    launch<find_run_ends<Word>>(context, grid_of(updates), sorted.keys, updates, bounds);
-    gather.list = {{sorted.keys, kWide}, {}, {bounds, kWide}, order};
+    launch<find_run_ends<Word>>(context, grid_of(updates), sorted.keys, updates, bounds,
+                                bounds + updates);
+    gather.list = {{sorted.keys, kWide}, {bounds, kWide}, {bounds + updates, kWide}, order};
   } else {
-    launch<find_offsets<Word>>(context, grid_of(gather.groups + 1), sorted.keys, updates,
-                               gather.groups + 1, bounds);
+    find_offsets(sorted.keys, job.index, bounds, context);
     gather.list = GroupList::of_offsets({bounds, kWide}, order);
   }
   enlist_long_groups(job, gather, context);
@@ -152,8 +182,7 @@ void sort_into(const ScatterIndex& index, Word* offsets, Word* order, Scratch sc
                const Context& context) {
   const SortedPairs<Word> sorted =
       sort_updates<Word>(index, {}, plan_grouping(index), scratch, nullptr, context);
-  launch<find_offsets<Word>>(context, grid_of(index.keys() + 1), sorted.keys,
-                             static_cast<Word>(index.updates()), index.keys() + 1, offsets);
+  find_offsets(sorted.keys, index, offsets, context);
   check(cudaMemcpyAsync(order, sorted.payloads, index.updates() * sizeof(Word),
                         cudaMemcpyDeviceToDevice, context.stream));
 }

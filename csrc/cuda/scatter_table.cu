@@ -21,7 +21,7 @@ template <typename Cell>
 __global__ __launch_bounds__(kTableThreads) void scatter_table(
     const __grid_constant__ ScatterJob job, Cell cell, TablePlan plan, TableHeader* header,
     int64_t* totals) {
-  const Table<Cell> table(job, cell, plan.plane_words);
+  Table<Cell> table(job, cell, plan.plane_words);
   table.clear();
   __syncthreads();
 
@@ -54,11 +54,11 @@ __global__ __launch_bounds__(kTableThreads) void scatter_table(
   if (__syncthreads_or(bad) && threadIdx.x == 0) atomicOr(&header->fault, 1);
 
   const int cells = static_cast<int>(job.index.keys()) * width;
-  table.merge_into(totals, cells, plan.replicas, width,
+  table.merge_into(totals, cells, cells, plan.replicas, width,
                    [&](int c) { return c / width * plan.key_words + c % width; });
   if (!is_last_to_arrive(&header->arrivals, gridDim.x)) return;
   if (header->fault != 0 || job.failed_earlier()) return abandon(job, 0, 1);
-  table.write_results_of(totals, cells, cells, [&](int c) { return Output{c / width, c % width}; });
+  table.write_totals(totals, cells, [&](int c) { return Output{c / width, c % width}; });
 }
 
 }  // namespace
