@@ -148,9 +148,8 @@ def test_bad_indices_are_named_once(device, length):
     for value in (5, -6, 2**32):
         bad[-1] = value
         with raises_index_error(rf"index_put\(\): index {value} at position {length - 1} .*-5, 5"):
-            result = torchops.index_put(target, (good, bad), ones, accumulate=True)
+            torchops.index_put(target, (good, bad), ones, accumulate=True)
         torchops.raise_pending_errors()
-        assert device == "cpu" or result.isnan().all()
     bad[-1] = -1
     with raises_index_error(r"index_add\(\): index -1 "):
         torchops.index_add(target[0], 0, bad, ones)
@@ -158,6 +157,24 @@ def test_bad_indices_are_named_once(device, length):
         torchops.index_add(target[:, :0], 0, bad, ones.new_empty(length, 0))
     with pytest.raises(IndexError, match="dim 1 has size 0"):
         torchops.index_put(target[:, :0], (good, good), ones)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("length", [4_096, 4_097])
+def test_index_put_fills_its_output_after_a_bad_index(length):
+    target, ones = torch.zeros(4, device="cuda"), torch.ones(length, device="cuda")
+    index = ints(length).cuda()
+    # In a graph, the call's second kernel cannot raise the fault of its first.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = torchops.index_put(target, (index,), ones, accumulate=True)
+    index[-1] = 4
+    with raises_index_error("index 4 "):
+        graph.replay()
+    assert result.isnan().all()
+    index[-1] = -1
+    graph.replay()
+    assert result.tolist() == [length - 1, 0, 0, 1]
 
 
 @st.composite

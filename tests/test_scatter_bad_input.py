@@ -1,5 +1,6 @@
 """Bad arguments raise before any work. A bad index is reported and harms nothing."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -101,6 +102,8 @@ def test_the_backward_pass_survives_a_bad_index(reduce):
         result = torchops.det_scatter(torch.ones(2, device="cuda"), 0, index, src, reduce)
     with raises_index_error("scatter_backward"):
         result.sum().backward()
+    with contextlib.suppress(IndexError):  # Each kernel of the pass may have met the index.
+        torchops.raise_pending_errors()
     assert torch.ones(2, device="cuda").sum().item() == 2
 
 

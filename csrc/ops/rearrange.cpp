@@ -45,7 +45,7 @@ std::optional<cuda::TransposeProblem> as_transposition(const at::Tensor& out,
 
 }  // namespace
 
-const at::Tensor& rearrange(const at::Tensor& out, const at::Tensor& in) {
+at::Tensor rearrange(const at::Tensor& out, const at::Tensor& in) {
   const std::optional<cuda::TransposeProblem> problem = as_transposition(out, in);
   if (!problem) return out.copy_(in);
   const CudaCall call(in.device());
