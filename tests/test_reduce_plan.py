@@ -58,9 +58,10 @@ def test_both_sides_of_the_thresholds(device, shape, dim, strategy):
      ((256, 64, 56, 56), [0, 2, 3]), ((16_384, 1001), 0)],
     ids=str,
 )  # fmt: skip
-def test_few_long_outputs_fill_the_device_in_one_wave(limits, shape, dim):
+def test_few_long_outputs_fill_the_device_in_whole_waves(limits, shape, dim):
     chosen = plan(untouched(*shape), dim, limits=limits)
-    assert 2 * limits[0] < chosen["tiles"] * chosen["splits"] <= 4 * limits[0]
+    waves = chosen["tiles"] * chosen["splits"] / (4 * limits[0])
+    assert 0.8 <= waves <= 1 or 3 < waves <= 4
     assert chosen["scratch_bytes"] < 4e6
 
 

@@ -156,12 +156,17 @@ class Planner {
     using enum ReduceKernel;
     if (can_run(Rows)) {
       const bool aligned = is_aligned(problem_.reduced[0], kPackBytes);
-      if (run_bytes() >= (aligned ? kRowsMinBytes : kMisalignedRowsMinBytes)) return Rows;
+      if (run_bytes() >= (aligned ? kRowsMinBytes : kMisalignedRowsMinBytes) ||
+          problem_.reduced[0].size >= kMisalignedRowsMinTerms) {
+        return Rows;
+      }
       if (can_run(ShortRows)) return ShortRows;
     }
     if (can_run(Columns)) return Columns;
-    return can_run(ShortColumns) && problem_.terms <= kShortColumnsMaxTerms ? ShortColumns
-                                                                            : Strided;
+    const bool narrow = !problem_.is_along_rows() && problem_.kept[0].size < kWarpLanes &&
+                        problem_.outputs >= kNarrowShortColumnsMinOutputs;
+    const int64_t most_terms = narrow ? kNarrowShortColumnsMaxTerms : kShortColumnsMaxTerms;
+    return can_run(ShortColumns) && problem_.terms <= most_terms ? ShortColumns : Strided;
   }
 
   void plan_short_rows() {
@@ -221,7 +226,8 @@ class Planner {
     const int64_t adjacent = along ? 1 : problem_.kept[0].size / pack;
     const int64_t coalescing = adjacent < kWarpLanes ? ceil_div(kWarpLanes, adjacent) : 1;
     const int64_t filling = ceil_div(resident_threads_, packs);
-    int64_t lanes = lesser(batches, greater(coalescing, filling));
+    int64_t lanes =
+        greater(lesser(coalescing, ceil_div(batches, kRowsMinBatches)), lesser(filling, batches));
     int64_t width = lesser<int64_t>(adjacent, packed ? kColumnsMinWidth : kStridedMinWidth);
     if (input_bytes() <= kNarrowTilesMaxBytes) {
       const int64_t unsplit_width =
@@ -268,10 +274,15 @@ class Planner {
     grid.terms_in_last_split = static_cast<int>((run_terms - 1) % grid.terms_per_split + 1);
   }
 
-  // One wave of blocks, so that none is left to run alone.
+  // One full wave of blocks, or else several, so that few are left to run alone.
   int64_t choose_splits(int64_t batches_per_thread) const {
-    int64_t splits =
-        lesser(resident_blocks_ / plan_.grid.tiles, batches_per_thread / kSplitMinBatches);
+    const int64_t tiles = plan_.grid.tiles;
+    int64_t splits = lesser(resident_blocks_ / tiles, batches_per_thread / kSplitMinBatches);
+    if (100 * splits * tiles < kOneWaveMinPercent * resident_blocks_ &&
+        problem_.outputs <= kSplitWavesMaxOutputs) {
+      const int64_t for_waves = kSplitWaves * resident_blocks_ / tiles;
+      splits = greater(splits, lesser(for_waves, batches_per_thread / kUnsplitMaxBatches));
+    }
     if (input_bytes() <= kHostBoundMaxBytes) {
       splits = lesser(splits, kLastBlockMaxPartials / tile_outputs());
     }

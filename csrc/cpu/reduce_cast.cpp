@@ -40,7 +40,7 @@ TORCHOPS_VECTORIZED void widen(const Source* source, int64_t stride, int64_t cou
     for (int64_t i = 0; i < count; ++i) terms[i] = static_cast<Term>(to_double(source[i * stride]));
   }
   if (!skip_nan) return;
-  for (int64_t i = 0; i < count; ++i) terms[i] = terms[i] == terms[i] ? terms[i] : 0;
+  for (int64_t i = 0; i < count; ++i) terms[i] = std::isnan(terms[i]) ? 0 : terms[i];
 }
 
 uint64_t term_bits(TermCast cast, const void* source, int64_t offset) {

@@ -24,7 +24,10 @@ ReducePlan plan_reduce(const ReduceProblem& problem, std::string_view forced) {
   const bool is_forced = forced == "rows" || forced == "columns";
 
   ReducePlan plan{};
-  const bool long_runs = problem.is_along_rows() && problem.reduced[0].size >= kCpuRowsMinTerms;
+  const bool cheap_merge = is_sum(problem.reduction) && problem.out_type != DType::Float64;
+  const bool long_runs =
+      problem.is_along_rows() &&
+      problem.reduced[0].size >= (cheap_merge ? kCpuSumRowsMinTerms : kCpuRowsMinTerms);
   plan.along_rows = is_forced ? forced == "rows" : long_runs;
   if (!long_runs && !is_product) plan.run_axis = longest_axis(problem.reduced);
   if (problem.kept[0].size < kCpuRowsMinTerms &&

@@ -8,13 +8,22 @@
 #include "cpu/reduce_lanes.h"
 #include "cpu/sum_lanes.h"
 
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
 namespace torchops::cpu {
 namespace {
 
 class RoundingUpward {
  public:
+#ifdef __x86_64__  // Only the register that parallel_for restores.
+  RoundingUpward() { _MM_SET_ROUNDING_MODE(_MM_ROUND_UP); }
+  ~RoundingUpward() { _MM_SET_ROUNDING_MODE(_MM_ROUND_NEAREST); }
+#else
   RoundingUpward() { std::fesetround(FE_UPWARD); }
   ~RoundingUpward() { std::fesetround(FE_TONEAREST); }
+#endif
   RoundingUpward(const RoundingUpward&) = delete;
   RoundingUpward& operator=(const RoundingUpward&) = delete;
 };
