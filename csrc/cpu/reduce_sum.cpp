@@ -1,10 +1,9 @@
 // Sum, Nansum and Mean on the CPU.
 #include <cfenv>
-#include <vector>
 
-#include "core/exact_sum.h"
 #include "core/reciprocal_mean.h"
 #include "core/reduce_plan.h"
+#include "cpu/reduce_exact.h"
 #include "cpu/reduce_lanes.h"
 #include "cpu/sum_lanes.h"
 
@@ -58,10 +57,6 @@ TORCHOPS_INLINE BoundedSum<T> interval_of(const LaneOfSum<T>& lane) {
   }
 }
 
-// An unproved result is all ones: a NaN, but not the computed one.
-template <typename T>
-constexpr auto kUnproved = static_cast<BitsOf<T>>(~uint64_t{0});
-
 // For sums, and for the means that need no division. Returns whether all are proved.
 template <bool kMean, typename T>
 TORCHOPS_VECTORIZED bool round_narrow_lanes(Lanes<UpwardLane> lanes, int64_t count, double divisor,
@@ -100,47 +95,6 @@ bool round_lanes(Lanes<LaneOfSum<T>> lanes, int64_t count, int64_t divisor, Bits
     all_proved &= proved;
   }
   return all_proved;
-}
-
-// Adds `terms` of the tile's outputs `members` to their sums.
-template <typename T>
-void add_exactly(const Tiling& tiling, const Tile& tile, const std::vector<int64_t>& members,
-                 Range terms, ExactSum<T>* sums) {
-  // Short enough for the cache lines of one column to still be there for the next.
-  constexpr int64_t kTerms = 256;
-  const ReduceProblem& problem = tiling.problem;
-  using Term = std::conditional_t<std::is_same_v<T, double>, double, float>;
-  const int64_t stride = problem.reduced[0].stride;
-  tiling.for_each_run(terms, [&](int64_t offset, int64_t, int64_t count) {
-    for (int64_t start = 0; start < count; start += kTerms) {
-      const int64_t length = lesser(kTerms, count - start);
-      for (size_t m = 0; m < members.size(); ++m) {
-        Term buffer[kTerms];
-        const int64_t first = tile.offsets.in + members[m] * problem.kept[0].stride + offset;
-        tiling.gather(first + start * stride, stride, length, true, buffer);
-        for (int64_t i = 0; i < length; ++i) sums[m].add(round_to<T>(buffer[i]));
-      }
-    }
-  });
-}
-
-template <typename T>
-void redo_unproved(const Tiling& tiling, const Tile& tile, int64_t divisor, BitsOf<T>* results) {
-  std::vector<int64_t> members;
-  for (int64_t i = 0; i < tile.width; ++i) {
-    if (results[i] == kUnproved<T>) members.push_back(i);
-  }
-  const auto splits = static_cast<int>(tiling.plan.splits);
-  std::vector<std::vector<ExactSum<T>>> sums(splits);
-  run_workers(splits, [&](int split) {
-    sums[split].resize(members.size());
-    add_exactly(tiling, tile, members, share_of(tiling.problem.terms, splits, split),
-                sums[split].data());
-  });
-  for (size_t m = 0; m < members.size(); ++m) {
-    for (int split = 1; split < splits; ++split) sums[0][m].merge(sums[split][m]);
-    results[members[m]] = to_bits(sums[0][m].round(divisor));
-  }
 }
 
 // T is the result's type.
