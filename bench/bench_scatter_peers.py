@@ -23,7 +23,7 @@ XLA_MODES = {
 
 def compare_with_peers(compare, target, rows, src, peers):
     index = expanded(rows, src)
-    expected = target.double().index_add_(0, rows, src.double())
+    expected = target.double().index_add(0, rows, src.double())
     for name, peer in peers.items():  # A peer that computed something else would be no peer.
         error = (torch.from_dlpack(peer()) - expected).norm() / expected.norm()
         assert error < 0.1, f"{name} is wrong"
