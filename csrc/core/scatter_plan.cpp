@@ -30,6 +30,12 @@ bool owning_pays(const ScatterProblem& problem, const OwnedPlan& plan, DeviceLim
          index.keys() <= kTableMaxKeysPerUpdate * index.updates();
 }
 
+bool table_pays(const ScatterProblem& problem) {
+  const ScatterIndex& index = problem.index;
+  return index.keys() * problem.width <= kTableSmallCells ||
+         index.updates() >= kLargeTableMinElementsPerCell * index.keys();
+}
+
 bool partitioning_pays(const ScatterProblem& problem) {
   const int64_t row_bytes = problem.width * (size_of(problem.dtype) + int64_t{sizeof(uint16_t)});
   return row_bytes <= kPartitionMaxRowBytes &&
@@ -45,10 +51,12 @@ ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
 
   const auto owned = plan_owned(problem, limits);
   if (owned && owning_pays(problem, std::get<OwnedPlan>(owned->strategy), limits)) return *owned;
-  if (const auto plan = plan_table(problem, limits)) return *plan;
+  const auto table = plan_table(problem, limits);
+  if (table && table_pays(problem)) return *table;
   if (partitioning_pays(problem)) {
     if (const auto plan = plan_partition(problem, limits)) return *plan;
   }
+  if (table) return *table;
   if (problem.index.updates() <= kCountedMaxUpdates) {
     if (const auto plan = plan_counted(problem, limits)) return *plan;
   }

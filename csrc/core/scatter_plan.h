@@ -30,7 +30,6 @@ struct OwnedPlan {
 struct PartitionPlan {
   int tiles, tile_cells, blocks, shared_bytes;
   int chunks, chunk_blocks;
-  int pool_tiles;  // 0 if no tile is split
   int heavy_elements, part_elements;
   int64_t loads_at, arrivals_at, pool_at, cleared_bytes;
   int64_t flags_at, segments_at, values_at, cells_at;

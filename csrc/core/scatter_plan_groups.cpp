@@ -153,6 +153,7 @@ ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits) {
   plan.sort = plan_sort(index, scratch);
   const int word_bytes = plan.sort.wide ? 8 : 4;
   plan.carries_values = problem.width == 1 && size_of(problem.dtype) <= word_bytes &&
+                        !problem.source_rows && problem.weights == nullptr &&
                         combine_of(problem) != Combine::Pick;
   plan.bounds_at = scratch.add((sparse ? 2 * groups : groups + 1) * word_bytes);
   // Clearing, keys, bounds and long groups; the sort's histogram, scan and a pass for each byte.

@@ -141,6 +141,7 @@ std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceL
   PartitionPlan plan{};
   plan.tiles = static_cast<int>(tiles);
   plan.blocks = plan.tiles;
+  plan.heavy_elements = INT32_MAX;
   plan.tile_cells = static_cast<int>(tile_cells);
   plan.shared_bytes = static_cast<int>((tile_cells + kWarp) * cell->bytes());
   plan.chunks = static_cast<int>(chunks);
@@ -154,20 +155,19 @@ std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceL
     const int64_t part_elements =
         std::max(kPartitionMinPartElements, elements / (int64_t{4} * limits.multiprocessors));
     plan.blocks = std::max(plan.tiles, limits.multiprocessors);
-    plan.pool_tiles = static_cast<int>(pool_tiles);
     plan.part_elements = static_cast<int>(part_elements);
     plan.heavy_elements = static_cast<int>(
-        std::max({2 * part_elements, elements / plan.blocks * 5 / 4, elements / (pool_tiles + 1)}));
-    plan.loads_at = scratch.add(tiles * int64_t{sizeof(int32_t)});
+        std::max({2 * part_elements, elements / plan.blocks * 3 / 2, elements / (pool_tiles + 1)}));
     plan.arrivals_at = scratch.add(pool_tiles * int64_t{sizeof(int32_t)});
     plan.pool_at = scratch.add(pool_tiles * tile_bytes);
   }
   plan.cleared_bytes = scratch.bytes();
+  plan.loads_at = scratch.add(plan.chunk_blocks * tiles * int64_t{sizeof(int32_t)});
   plan.flags_at = scratch.add(plan.chunk_blocks * int64_t{sizeof(int32_t)});
   plan.segments_at = scratch.add(chunks * tiles * int64_t{sizeof(uint32_t)});
   plan.values_at = scratch.add(chunks * capacity * element_bytes);
   plan.cells_at = scratch.add(chunks * capacity * int64_t{sizeof(uint16_t)});
-  return ScatterPlan{{"partition", plan.pool_tiles > 0 ? 3 : 2, scratch.bytes()}, plan};
+  return ScatterPlan{{"partition", 2, scratch.bytes()}, plan};
 }
 
 }  // namespace torchops

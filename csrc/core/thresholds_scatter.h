@@ -20,10 +20,15 @@ inline constexpr int64_t kOwnedMaxTilesPerRow = 3;
 inline constexpr int64_t kTableMinBlockElements = 8192;
 inline constexpr int64_t kTableMinBlockElementsPerCell = 4;
 
+// Larger tables have no replicas and are slow to merge, so they need this many elements for each
+// cell to beat partitioning.
+inline constexpr int64_t kTableSmallCells = 512;
+inline constexpr int64_t kLargeTableMinElementsPerCell = 512;
+
 // Partitioning copies every element with its cell number. Wider rows are cheaper to gather.
 inline constexpr int64_t kPartitionMaxRowBytes = 32;
-// With fewer elements, one block can take them all sooner than the means to split it are cleared.
-inline constexpr int64_t kPartitionMinSplitElements = 1 << 18;
+// With fewer elements, one block can take them all about as soon as several could merge.
+inline constexpr int64_t kPartitionMinSplitElements = 1 << 16;
 inline constexpr int64_t kPartitionMinPartElements = 8192;
 
 // Tables visit every output, so they suit only targets with an update for every few cells.

@@ -4,15 +4,49 @@
 #pragma once
 
 #include "cuda/gather_rows.cuh"
+#include "cuda/scatter_cells.cuh"
 
 namespace torchops::cuda {
 
+// Lanes that index their own ExactSum at different limbs each touch another line of local memory.
+// A cell in shared memory has no such cost, but there is no room for those of float64.
+template <typename T>
+inline constexpr bool kHasThreadCells = sizeof(T) < 8;
+
+// The thread's cell, holding the sum of the places first, first + step, ... before `end`.
+template <typename T>
+__device__ __noinline__ const int32_t* fill_cell(const ScatterJob& job, const Gather& gather,
+                                                 int64_t first, int step, int64_t end,
+                                                 int64_t column) {
+  constexpr int kPlane = geometry::kGatherThreads;
+  __shared__ int32_t cells[FloatSumCell<T>::kWords * kPlane];
+  int32_t* cell = cells + threadIdx.x;
+#pragma unroll
+  for (int word = 0; word < FloatSumCell<T>::kWords; ++word) cell[word * kPlane] = 0;
+  uint32_t used = 0;
+  const auto deposit = [&](const Pack<T, 1>& term, int64_t) {
+    FloatSumCell<T>{}.deposit(cell, kPlane, term.values[0], used);
+  };
+  if (gather.narrow) {
+    for_each_row<T, 1, uint32_t>(job, gather, first, step, end, column, deposit);
+  } else {
+    for_each_row<T, 1>(job, gather, first, step, end, column, deposit);
+  }
+  return cell;
+}
+
+// `sum` starts as zero.
 template <typename T>
 __device__ __noinline__ void add_exactly(ExactSum<T>& sum, const ScatterJob& job,
                                          const Gather& gather, int64_t first, int step, int64_t end,
                                          int64_t column) {
-  for_each_row<T, 1>(job, gather, first, step, end, column,
-                     [&](const Pack<T, 1>& term, int64_t) { sum.add(term.values[0]); });
+  if constexpr (kHasThreadCells<T>) {
+    FloatSumCell<T>::read(fill_cell<T>(job, gather, first, step, end, column),
+                          geometry::kGatherThreads, sum);
+  } else {
+    for_each_row<T, 1>(job, gather, first, step, end, column,
+                       [&](const Pack<T, 1>& term, int64_t) { sum.add(term.values[0]); });
+  }
 }
 
 template <typename T>
@@ -33,9 +67,16 @@ __device__ __noinline__ void redo_in_thread(const ScatterJob& job, const Gather&
     const int64_t number = gather.by_vectors.divide(item);
     const int64_t column = item * gather.vector - number * job.width + bit % gather.vector;
     const Group group = gather.list[number];
-    ExactSum<T> sum{};
-    add_exactly(sum, job, gather, group.begin, 1, group.end, column);
-    write_exact(sum, job, group, column);
+    if constexpr (kHasThreadCells<T>) {
+      const T self = job.old_value<T>(group.key, column);
+      const int32_t* cell = fill_cell<T>(job, gather, group.begin, 1, group.end, column);
+      *job.out.at<T>(group.key, column) = FloatSumCell<T>{}.result(
+          cell, geometry::kGatherThreads, self, group.end - group.begin, job.rule, ~0U);
+    } else {
+      ExactSum<T> sum{};
+      add_exactly(sum, job, gather, group.begin, 1, group.end, column);
+      write_exact(sum, job, group, column);
+    }
   }
 }
 

@@ -92,18 +92,16 @@ struct FloatSumCell {
                                       SumRule rule, uint32_t used) const {
     constexpr uint32_t kDigitBitsMask = (1U << ceil_div(kDigits, kDigitsPerBit)) - 1;
     BoundedSum<T> sum{};
-#pragma unroll 1
-    for (uint32_t left = used & kDigitBitsMask; left != 0; left &= left - 1) {
-      const int first = (__ffs(left) - 1) * kDigitsPerBit;
-#pragma unroll 1
-      for (int digit = first; digit < first + kDigitsPerBit; ++digit) {
-        const int exponent = Format<T>::kQuantum + digit * kDigitBits;
-        if constexpr (sizeof(T) < 8) {
-          sum.add_double(static_cast<double>(cell[digit * plane]) *
-                         __hiloint2double((1023 + exponent) << 20, 0));
-        } else if (digit < kDigits && cell[digit * plane] != 0) {
-          sum.add_double(ldexp(static_cast<double>(cell[digit * plane]), exponent));
-        }
+#pragma unroll(sizeof(T) == 8 ? kDigitsPerBit : kDigits)
+    for (int digit = 0; digit < kDigits; ++digit) {
+      if ((used >> (digit / kDigitsPerBit) & 1) == 0) continue;
+      const auto word = static_cast<double>(cell[digit * plane]);
+      const int exponent = Format<T>::kQuantum + digit * kDigitBits;
+      if constexpr (sizeof(T) < 8) {
+        const auto scale = from_bits<double>(static_cast<uint64_t>(1023 + exponent) << 52);
+        sum = {__fma_rd(word, scale, sum.low), __fma_ru(word, scale, sum.high)};
+      } else if (word != 0) {
+        sum.add(ldexp(word, exponent));
       }
     }
     const bool has_specials = used > kDigitBitsMask && cell[kDigits * plane] != 0;
@@ -116,9 +114,15 @@ struct FloatSumCell {
   __device__ __noinline__ static T exact_result(const Stored* cell, int plane, T self,
                                                 int64_t count, SumRule rule) {
     ExactSum<T> sum{};
+    read(cell, plane, sum);
+    return slot_result(sum, self, count, rule);
+  }
+
+  // `sum` starts as zero.
+  template <typename Stored>
+  __device__ __forceinline__ static void read(const Stored* cell, int plane, ExactSum<T>& sum) {
     for (int digit = 0; digit < kDigits; ++digit) sum.limbs[digit] = cell[digit * plane];
     sum.specials = static_cast<uint32_t>(cell[kDigits * plane]);
-    return slot_result(sum, self, count, rule);
   }
 };
 
@@ -190,143 +194,5 @@ void visit_cell(const ScatterJob& job, Visitor&& visitor) {
     }
   });
 }
-
-// The output that a cell stands for; a negative key for none.
-struct Output {
-  int64_t key, column;
-};
-
-// A block's table, at the start of its dynamic shared memory.
-template <typename Cell>
-class Table {
- public:
-  using Value = typename Cell::Value;
-  using Word = typename Cell::Word;
-
-  __device__ __forceinline__ Table(const ScatterJob& job, const Cell& cell, int plane)
-      : job_(job), cell_(cell), plane_(plane) {}
-
-  // The shared memory that follows the table.
-  __device__ __forceinline__ void* end() const { return words() + planes() * plane_; }
-
-  __device__ __forceinline__ void clear() const {
-    if (threadIdx.x == 0) used_by_block() = 0;
-    for (auto* line = reinterpret_cast<uint4*>(words()) + threadIdx.x; line < end();
-         line += geometry::kTableThreads) {
-      *line = uint4{};
-    }
-  }
-
-  __device__ __forceinline__ void deposit(int cell, Value term) {
-    cell_.deposit(words() + cell, plane_, term, used_);
-    if (job_.counts) {
-      atomicAdd(reinterpret_cast<uint32_t*>(words() + Cell::kWords * plane_ + cell), 1U);
-    }
-  }
-
-  // The barrier between deposits and write_results. Returns whether any thread passed true.
-  __device__ __forceinline__ bool close(bool flag) const {
-    atomicOr(&used_by_block(), used_);
-    return __syncthreads_or(flag);
-  }
-
-  // Adds the table to `cells` totals. Total c takes the cells first(c) + r × stride, r < replicas.
-  template <typename First>
-  __device__ __forceinline__ void merge_into(int64_t* totals, int totals_plane, int cells,
-                                             int replicas, int stride, First first) const {
-    for (int i = threadIdx.x; i < planes() * cells; i += geometry::kTableThreads) {
-      const int word = i / cells;
-      const Merge merge = Cell::merge_of(word);
-      const Word* copies = words() + word * plane_ + first(i - word * cells);
-      unsigned long long merged = 0;
-      // Lanes start at different replicas, which lie in different banks.
-      for (int step = 0, replica = i % replicas; step < replicas; ++step) {
-        const auto value = static_cast<unsigned long long>(int64_t{copies[replica * stride]});
-        merged = merge == Merge::Add  ? merged + value
-                 : merge == Merge::Or ? merged | value
-                                      : greater(merged, value);
-        if (++replica == replicas) replica = 0;
-      }
-      if (merged == 0) continue;
-      auto* total =
-          reinterpret_cast<unsigned long long*>(totals + word * (totals_plane - cells) + i);
-      if (merge == Merge::Add) atomicAdd(total, merged);
-      if (merge == Merge::Or) atomicOr(total, merged);
-      if (merge == Merge::Max) atomicMax(total, merged);
-    }
-  }
-
-  // The old values of a thread's next cells. Fetched before the deposits, they cost no wait.
-  struct OldValues {
-    static constexpr int kCount = sizeof(Value) == 8 ? 1 : 4;
-    Value values[kCount];
-  };
-
-  // Cell c < cells stands for the Output locate(c).
-  template <typename Locate>
-  __device__ __forceinline__ OldValues fetch_old_values(int cells, Locate locate) const {
-    OldValues old;
-#pragma unroll
-    for (int i = 0; i < OldValues::kCount; ++i) {
-      old.values[i] = old_value(threadIdx.x + i * geometry::kTableThreads, cells, locate);
-    }
-    return old;
-  }
-
-  template <typename Locate>
-  __device__ __forceinline__ void write_results(int cells, Locate locate, OldValues old) const {
-    write_results_of(words(), plane_, cells, locate, old, used_by_block());
-  }
-
-  template <typename Locate>
-  __device__ __forceinline__ void write_totals(const int64_t* totals, int cells,
-                                               Locate locate) const {
-    write_results_of(totals, cells, cells, locate, fetch_old_values(cells, locate), ~0U);
-  }
-
-  __device__ __forceinline__ int planes() const { return Cell::kWords + job_.counts; }
-
- private:
-  template <typename Locate>
-  __device__ __forceinline__ Value old_value(int c, int cells, Locate locate) const {
-    if (c >= cells) return {};
-    const Output output = locate(c);
-    return output.key < 0 ? Value{} : job_.old_value<Value>(output.key, output.column);
-  }
-
-  template <typename Stored, typename Locate>
-  __device__ __forceinline__ void write_results_of(const Stored* stored, int plane, int cells,
-                                                   Locate locate, OldValues old,
-                                                   uint32_t used) const {
-    constexpr int kAhead = OldValues::kCount;
-#pragma unroll 1
-    for (int c = threadIdx.x; c < cells; c += geometry::kTableThreads) {
-      const Value self = old.values[0];
-#pragma unroll
-      for (int i = 1; i < kAhead; ++i) old.values[i - 1] = old.values[i];
-      old.values[kAhead - 1] = old_value(c + kAhead * geometry::kTableThreads, cells, locate);
-      const Output output = locate(c);
-      if (output.key < 0) continue;
-      const int64_t count = job_.counts ? stored[Cell::kWords * plane + c] : 1;
-      *job_.out.at<Value>(output.key, output.column) =
-          cell_.result(stored + c, plane, self, count, job_.rule, used);
-    }
-  }
-
-  __device__ __forceinline__ static Word* words() {
-    extern __shared__ uint4 table_memory[];
-    return reinterpret_cast<Word*>(table_memory);
-  }
-
-  __device__ __forceinline__ static uint32_t& used_by_block() {
-    __shared__ uint32_t used;
-    return used;
-  }
-
-  const ScatterJob& job_;
-  const Cell cell_;
-  const int plane_;
-  uint32_t used_ = 0;
-};
 
 }  // namespace torchops::cuda

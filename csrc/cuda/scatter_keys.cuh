@@ -41,10 +41,6 @@ __device__ __forceinline__ T load_at(const T* first, int steps, int step_bytes) 
   return bit_cast<T>(__ldg(reinterpret_cast<const BitsOf<T>*>(advance(first, steps, step_bytes))));
 }
 
-__device__ __forceinline__ void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
-}
-
 // items[i] = array[place(i)], with one test of the array's type.
 template <int kCount, typename Place>
 __device__ __forceinline__ void look_up(IntArray array, int64_t (&items)[kCount], Place place) {
@@ -76,11 +72,6 @@ class KeyReader {
 
   __device__ __forceinline__ bool is_bad(int64_t value) const {
     return static_cast<uint64_t>(value) >= static_cast<uint64_t>(index_.slots);
-  }
-
-  __device__ __forceinline__ const void* address(int64_t update) const {
-    return static_cast<const char*>(index_.values.data) +
-           place(update).offset * (index_.values.wide ? 8 : 4);
   }
 
   // The update's coordinate along the scattered dim.
@@ -151,11 +142,14 @@ class KeyReader {
       bool bad = false;
       const auto read_from = [&](const auto* values) {
         const auto* first = values + offset + batch.first * index.length_stride;
+        std::remove_cvref_t<decltype(*values)> loaded[kCount];
+#pragma unroll
+        for (int i = 0; i < kCount; ++i)
+          loaded[i] = load_at(first, batch.distance(i), reader.step_bytes_);
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
-          const auto value = load_at(first, batch.distance(i), reader.step_bytes_);
-          bad |= reader.is_bad(value);
-          keys[i] = static_cast<Key>(base) + static_cast<Key>(value);
+          bad |= reader.is_bad(loaded[i]);
+          keys[i] = static_cast<Key>(base) + static_cast<Key>(loaded[i]);
         }
       };
       if (index.values.wide) {

@@ -4,7 +4,7 @@
 //
 // Chosen for small calls, where each block reads the whole index, and for an index with many
 // outer rows, where a block reads only its own.
-#include "cuda/scatter_cells.cuh"
+#include "cuda/shared_table.cuh"
 
 namespace torchops::cuda {
 namespace {
@@ -18,7 +18,6 @@ struct Tile {
 
 struct OwnedLayout : OwnedPlan {
   Divisor by_column_tiles, by_row_keys;
-  int blocks_at_once;
 };
 
 // Matches are few and far apart, so they are queued and then shared out evenly. An entry holds
@@ -61,24 +60,14 @@ __device__ __forceinline__ void deposit_rows(const ScatterJob& job, Table<Cell>&
   __syncthreads();
 }
 
-// A table leaves room for one block on a multiprocessor, so nothing hides that block's waits. It
-// fetches the `count` updates of a block of the next wave into the cache.
-__device__ __forceinline__ void prefetch_ahead(const ScatterJob& job, int64_t first,
-                                               int64_t count) {
-  const int item = threadIdx.x * (64 / sizeof(int64_t));
-  if (item >= count || first + item >= job.index.updates()) return;
-  prefetch(job.reader.address(first + item));
-  prefetch(static_cast<const char*>(job.src.data) +
-           (first + item) * job.src.row_stride * job.element_bytes);
-}
-
 __global__ void abandon_if_flagged(const __grid_constant__ ScatterJob job, const int32_t* flag) {
   if (*flag != 0) abandon(job, blockIdx.x, gridDim.x);
 }
 
 template <typename Cell>
-__global__ __launch_bounds__(kTableThreads) void scatter_owned(
-    const __grid_constant__ ScatterJob job, Cell cell, OwnedLayout plan, int32_t* flag) {
+__global__ __launch_bounds__(kTableThreads,
+                             1) void scatter_owned(const __grid_constant__ ScatterJob job,
+                                                   Cell cell, OwnedLayout plan, int32_t* flag) {
   const int64_t key_tile = plan.by_column_tiles.divide(blockIdx.x);
   Tile tile;
   tile.first_key = key_tile * plan.tile_keys;
@@ -92,7 +81,6 @@ __global__ __launch_bounds__(kTableThreads) void scatter_owned(
     const int64_t row_updates = job.index.length * job.index.inner;
     begin = plan.by_row_keys.divide(tile.first_key) * row_updates;
     end = (plan.by_row_keys.divide(tile.first_key + tile.keys - 1) + 1) * row_updates;
-    prefetch_ahead(job, begin + (end - begin) * plan.blocks_at_once, end - begin);
   }
 
   Table<Cell> table(job, cell, plan.plane_words);
@@ -147,8 +135,7 @@ void run(const ScatterJob& job, const OwnedPlan& plan, Scratch scratch, const Co
   if (flag != nullptr) scratch.clear(sizeof(int32_t), context);
   if (flag != nullptr && job.in_place) flag_bad_index(job.index, flag, context);
   const OwnedLayout layout{plan, Divisor(plan.column_tiles),
-                           Divisor(job.index.slots * job.index.inner),
-                           context.limits.multiprocessors};
+                           Divisor(job.index.slots * job.index.inner)};
   const Grid grid{dim3(plan.key_tiles * plan.column_tiles), kTableThreads,
                   size_t(plan.shared_bytes)};
   visit_cell(job, [&]<typename Cell>(Cell cell) {

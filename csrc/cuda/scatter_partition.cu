@@ -9,7 +9,7 @@
 // Chosen when rows are narrow, the outputs fill at most kMaxTiles tiles, and most get updates.
 #include <cub/block/block_scan.cuh>
 
-#include "cuda/scatter_cells.cuh"
+#include "cuda/shared_table.cuh"
 
 namespace torchops::cuda {
 namespace {
@@ -22,13 +22,16 @@ struct Segment {
   uint16_t begin, count;
 };
 
+enum Flags { kBadIndex = 1, kMayBeHeavy = 2 };
+
 struct Partition : PartitionPlan {
   // ceil(2^32 / tiles), which divides exactly since lines × tiles < 2^32.
   uint32_t tile_reciprocal;
-  int32_t* loads;  // elements in each tile, if tiles may be split
+  uint4* cleared;  // the arrivals and the pool, which the first kernel clears for the second
+  int32_t* loads;  // elements, by block of the first kernel and tile
   int32_t* arrivals;
   int64_t* pool;
-  int32_t* flags;      // a bad index, for each block of the first kernel
+  int32_t* flags;      // Flags, for each block of the first kernel
   uint32_t* segments;  // (chunk, tile)
   void* values;
   uint16_t* cells;
@@ -120,12 +123,19 @@ __global__ __launch_bounds__(kChunkThreads,
     copy_lines(partition.cells + int64_t{chunk} * kCapacity, staged.cells, total);
   }
 
+  // A heavy tile has more than its part of that load in at least one block.
+  const bool may_be_heavy =
+      __syncthreads_or(greater(loads[0], loads[1]) > partition.heavy_elements / gridDim.x);
   bad = __syncthreads_or(bad);
-  if (threadIdx.x == 0) partition.flags[blockIdx.x] = bad;
+  if (threadIdx.x == 0)
+    partition.flags[blockIdx.x] = (bad ? kBadIndex : 0) | (may_be_heavy ? kMayBeHeavy : 0);
   for (int i = 0; i < 2; ++i) {
-    if (partition.pool_tiles > 0 && loads[i] > 0) {
-      atomicAdd(&partition.loads[2 * threadIdx.x + i], loads[i]);
-    }
+    const int tile = 2 * threadIdx.x + i;
+    if (tile < partition.tiles) partition.loads[blockIdx.x * partition.tiles + tile] = loads[i];
+  }
+  for (int64_t line = blockIdx.x * kChunkThreads + threadIdx.x;
+       line * sizeof(uint4) < partition.cleared_bytes; line += gridDim.x * kChunkThreads) {
+    partition.cleared[line] = {};
   }
 }
 
@@ -217,9 +227,9 @@ __device__ __forceinline__ void accumulate_share(const ScatterJob& job, const Ce
     const uint32_t key = width == 1 ? output : output / width;
     return Output{key < job.index.keys() ? int64_t{key} : -1, output - key * width};
   };
-  // Long or few segments are shared by all warps. Otherwise neighbouring chunks go to different
+  // Few segments are shared by all warps. Otherwise neighbouring chunks go to different
   // warps, so that all have work.
-  const bool shared = share.parts > 1 || partition.chunks <= kWarp;
+  const bool shared = partition.chunks <= kWarp * share.parts;
   const int lane = threadIdx.x % kWarp;
   const int turn = shared ? lane : lane * (kTableThreads / kWarp) + threadIdx.x / kWarp;
   const auto segment_of = [&](int chunk) {
@@ -258,12 +268,17 @@ template <typename Cell>
 __global__ __launch_bounds__(kTableThreads,
                              1) void accumulate_tiles(const __grid_constant__ ScatterJob job,
                                                       Cell cell, Partition partition) {
-  const bool bad = threadIdx.x < partition.chunk_blocks && partition.flags[threadIdx.x] != 0;
-  const int load =
-      partition.pool_tiles > 0 && threadIdx.x < partition.tiles ? partition.loads[threadIdx.x] : 0;
-  if (__syncthreads_or(bad || job.failed_earlier())) return abandon(job, blockIdx.x, gridDim.x);
+  const int flags = threadIdx.x < partition.chunk_blocks ? partition.flags[threadIdx.x] : 0;
+  if (__syncthreads_or((flags & kBadIndex) != 0 || job.failed_earlier()))
+    return abandon(job, blockIdx.x, gridDim.x);
+  const bool any_heavy = __syncthreads_or(flags & kMayBeHeavy);
+  int load = 0;
+  if (any_heavy && threadIdx.x < partition.tiles) {
+#pragma unroll 32
+    for (int block = 0; block < partition.chunk_blocks; ++block)
+      load += partition.loads[block * partition.tiles + threadIdx.x];
+  }
   const int parts = load > partition.heavy_elements ? load / partition.part_elements : 0;
-  const bool any_heavy = __syncthreads_or(parts > 0);
 
   for (int number = blockIdx.x;; number += gridDim.x) {
     Share share = any_heavy ? find_part(parts, number) : Share{};
@@ -285,6 +300,7 @@ void run(const ScatterJob& job, const PartitionPlan& plan, Scratch scratch,
          const Context& context) {
   const Partition partition{plan,
                             static_cast<uint32_t>(ceil_div(int64_t{1} << 32, plan.tiles)),
+                            scratch.at<uint4>(0),
                             scratch.at<int32_t>(plan.loads_at),
                             scratch.at<int32_t>(plan.arrivals_at),
                             scratch.at<int64_t>(plan.pool_at),
@@ -292,7 +308,6 @@ void run(const ScatterJob& job, const PartitionPlan& plan, Scratch scratch,
                             scratch.at<uint32_t>(plan.segments_at),
                             scratch.at<void>(plan.values_at),
                             scratch.at<uint16_t>(plan.cells_at)};
-  scratch.clear(plan.cleared_bytes, context);
   visit_bits(job.dtype, [&]<typename Bits>(Bits) {
     launch<sort_chunks<Bits>>(
         context, {dim3(plan.chunk_blocks), kChunkThreads, sizeof(Chunk<Bits>)}, job, partition);

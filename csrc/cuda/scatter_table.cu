@@ -6,7 +6,7 @@
 // is skewed.
 //
 // Chosen when the outputs fit in shared memory and the call is too large for `owned`.
-#include "cuda/scatter_cells.cuh"
+#include "cuda/shared_table.cuh"
 
 namespace torchops::cuda {
 namespace {
@@ -18,9 +18,10 @@ struct TableHeader {
 };
 
 template <typename Cell>
-__global__ __launch_bounds__(kTableThreads) void scatter_table(
-    const __grid_constant__ ScatterJob job, Cell cell, TablePlan plan, TableHeader* header,
-    int64_t* totals) {
+__global__ __launch_bounds__(kTableThreads,
+                             1) void scatter_table(const __grid_constant__ ScatterJob job,
+                                                   Cell cell, TablePlan plan, TableHeader* header,
+                                                   int64_t* totals) {
   Table<Cell> table(job, cell, plan.plane_words);
   table.clear();
   __syncthreads();

@@ -7,7 +7,9 @@ namespace torchops::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kBatch = 4;
+constexpr int kBatch = 8;
+// Wide rows are copied a slab of columns at a time, so that more of a table stays in the cache.
+constexpr int kSlabBytes = 1024;
 
 // Widths and strides are in units. Without index values, row u comes from row u; without a table,
 // it is zeros.
@@ -17,44 +19,59 @@ struct RowCopy {
   FaultRecord* fault;
   Rows table, out;
   int64_t width;
-  Divisor by_width;
+  int slab_width, block_rows;
+  unsigned blocks_per_slab;
   uint64_t poison[2];
 };
 
-// A block takes kThreads × kBatch consecutive units.
 template <typename Unit>
-__global__ __launch_bounds__(kThreads) void copy_rows(const __grid_constant__ RowCopy copy) {
-  const ScatterIndex& index = copy.reader.index();
-  const Batch batch(int64_t{blockIdx.x} * kThreads * kBatch + threadIdx.x, kThreads,
-                    index.updates() * copy.width);
-  if (!batch.has(0)) return;
-  int64_t rows[kBatch];
-  int64_t keys[kBatch];
-#pragma unroll
-  for (int i = 0; i < kBatch; ++i) {
-    keys[i] = rows[i] = copy.by_width.divide(batch.first + batch.distance(i));
-  }
-  if (index.values) copy.reader.read_each(rows, keys);
-  const auto column = [&](int i) { return batch.first + batch.distance(i) - rows[i] * copy.width; };
-
-  Unit units[kBatch] = {};
+__device__ __noinline__ void copy_with_bad_index(const RowCopy& copy, Batch batch, int64_t column) {
+  Unit poison;
+  memcpy(&poison, copy.poison, sizeof(Unit));
   int64_t bad_row = -1;
-#pragma unroll
-  for (int i = kBatch - 1; i >= 0; --i) {
-    if (keys[i] < 0) {
-      memcpy(&units[i], copy.poison, sizeof(Unit));
-      bad_row = rows[i];
-    } else if (copy.table.data != nullptr) {
-      units[i] = *copy.table.at<Unit>(keys[i], column(i));
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < kBatch; ++i) {
-    if (batch.has(i)) *copy.out.at<Unit>(rows[i], column(i)) = units[i];
+#pragma unroll 1
+  for (int i = 0; i < kBatch && batch.has(i); ++i) {
+    const int64_t row = batch.first + i * batch.step;
+    int64_t key[1];
+    copy.reader.read_each({row}, key);
+    if (key[0] < 0 && bad_row < 0) bad_row = row;
+    *copy.out.at<Unit>(row, column) = key[0] < 0 ? poison : *copy.table.at<Unit>(key[0], column);
   }
   // One lane of a warp reports, since each attempt crosses the bus.
-  if (bad_row >= 0 && static_cast<int>(threadIdx.x % kWarp) == __ffs(__activemask()) - 1) {
+  if (column == 0 && static_cast<int>(threadIdx.x % kWarp) == __ffs(__activemask()) - 1) {
     report_fault(copy.fault, copy.reader.fault(copy.op, bad_row));
+  }
+}
+
+// A thread copies one column of a batch of rows.
+template <typename Unit>
+__global__ __launch_bounds__(kThreads, 4) void copy_rows(const __grid_constant__ RowCopy copy) {
+  const ScatterIndex& index = copy.reader.index();
+  const int lane_row = threadIdx.x / copy.slab_width;
+  const int64_t column =
+      int64_t{blockIdx.x / copy.blocks_per_slab} * copy.slab_width + threadIdx.x % copy.slab_width;
+  const Batch batch(
+      int64_t{blockIdx.x % copy.blocks_per_slab} * copy.block_rows * kBatch + lane_row,
+      copy.block_rows, index.updates());
+  if (!batch.has(0) || lane_row >= copy.block_rows || column >= copy.width) return;
+
+  int64_t keys[kBatch];
+  if (!index.values) {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) keys[i] = batch.first + batch.distance(i);
+  } else if (!copy.reader.read(batch, keys)) {
+    return copy_with_bad_index<Unit>(copy, batch, column);
+  }
+  Unit units[kBatch] = {};
+  if (copy.table.data != nullptr) {
+    const Unit* source = copy.table.at<Unit>(0, column);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) units[i] = source[keys[i] * copy.table.row_stride];
+  }
+  Unit* target = copy.out.at<Unit>(batch.first, column);
+#pragma unroll
+  for (int i = 0; i < kBatch; ++i, target += batch.step * copy.out.row_stride) {
+    if (batch.has(i)) *target = units[i];
   }
 }
 
@@ -80,9 +97,15 @@ void take(const TakeProblem& problem, const Context& context) {
     }
     const int64_t width = problem.width * element_bytes / bytes;
     const uint64_t poison = poison_bits(problem.dtype);
-    const RowCopy copy{problem.op, KeyReader(problem.index), context.fault,   table, out,
-                       width,      Divisor(width),           {poison, poison}};
-    const Grid grid{dim3(ceil_div(problem.index.updates() * width, kThreads * kBatch)), kThreads};
+    const int64_t slabs = ceil_div(width, lesser(kThreads, kSlabBytes / bytes));
+    const auto slab_width = static_cast<int>(ceil_div(width, slabs));
+    const int block_rows = kThreads / slab_width;
+    const auto blocks_per_slab =
+        static_cast<unsigned>(ceil_div(problem.index.updates(), block_rows * kBatch));
+    const RowCopy copy{
+        problem.op, KeyReader(problem.index), context.fault,   table, out, width, slab_width,
+        block_rows, blocks_per_slab,          {poison, poison}};
+    const Grid grid{dim3(blocks_per_slab * slabs), kThreads};
     switch (bytes) {
       case 1:
         return launch<copy_rows<uint8_t>>(context, grid, copy);
