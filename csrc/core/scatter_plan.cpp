@@ -30,10 +30,15 @@ bool owning_pays(const ScatterProblem& problem, const OwnedPlan& plan, DeviceLim
          index.keys() <= kTableMaxKeysPerUpdate * index.updates();
 }
 
-bool table_pays(const ScatterProblem& problem) {
-  const ScatterIndex& index = problem.index;
-  return index.keys() * problem.width <= kTableSmallCells ||
-         index.updates() >= kLargeTableMinElementsPerCell * index.keys();
+bool table_pays(const ScatterProblem& problem, const TablePlan& plan) {
+  const int64_t bytes = plan.shared_bytes / plan.replicas;
+  return bytes <= kSmallTableBytes ||
+         problem.index.updates() * problem.width >= kLargeTableMinElementsPerByte * bytes;
+}
+
+bool counting_pays(const ScatterIndex& index) {
+  return index.updates() <=
+         (index.keys() < kCountedFewKeys ? kCountedMaxUpdatesOfFewKeys : kCountedMaxUpdates);
 }
 
 bool partitioning_pays(const ScatterProblem& problem) {
@@ -52,12 +57,12 @@ ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
   const auto owned = plan_owned(problem, limits);
   if (owned && owning_pays(problem, std::get<OwnedPlan>(owned->strategy), limits)) return *owned;
   const auto table = plan_table(problem, limits);
-  if (table && table_pays(problem)) return *table;
+  if (table && table_pays(problem, std::get<TablePlan>(table->strategy))) return *table;
   if (partitioning_pays(problem)) {
     if (const auto plan = plan_partition(problem, limits)) return *plan;
   }
   if (table) return *table;
-  if (problem.index.updates() <= kCountedMaxUpdates) {
+  if (counting_pays(problem.index)) {
     if (const auto plan = plan_counted(problem, limits)) return *plan;
   }
   return plan_sorted(problem, limits);

@@ -30,7 +30,7 @@ struct OwnedPlan {
 struct PartitionPlan {
   int tiles, tile_cells, blocks, shared_bytes;
   int chunks, chunk_blocks;
-  int heavy_elements, part_elements;
+  int heavy_elements, part_elements, max_parts;
   int64_t loads_at, arrivals_at, pool_at, cleared_bytes;
   int64_t flags_at, segments_at, values_at, cells_at;
 };
@@ -53,6 +53,7 @@ struct CountedPlan {
   GatherPlan gather;
   int blocks;
   int hash_entries;
+  int64_t prefetched_bytes;  // of src
   int64_t hash_at, keys_at, begin_at, end_at, ranks_at, order_at;
 };
 

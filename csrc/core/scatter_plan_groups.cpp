@@ -136,6 +136,14 @@ std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLim
   plan.hash_at = plan.order_at;
   plan.keys_at =
       scratch.add(sparse ? groups * (needs_wide_groups(problem.index) ? 2 : 1) * kWord : 0);
+  // Sparse groups are gathered in the order of the updates, so the first rows are needed first.
+  if (sparse && !problem.source_rows && problem.src.column_stride == 1 &&
+      problem.src.row_stride == problem.width) {
+    plan.prefetched_bytes =
+        std::min(updates * problem.width * size_of(problem.dtype),
+                 kPrefetchedBytesPerBlock * std::min<int64_t>(ceil_div(updates, kCountThreads),
+                                                              limits.multiprocessors / 2));
+  }
   plan.begin_at = scratch.add(groups * kWord);
   plan.end_at = scratch.add(groups * kWord);
   plan.blocks = static_cast<int>(std::min<int64_t>(

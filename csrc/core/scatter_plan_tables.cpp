@@ -84,7 +84,8 @@ std::optional<ScatterPlan> plan_owned(const ScatterProblem& problem, DeviceLimit
   const int64_t row_keys = index.slots * index.inner;
   // Keys are held relative to a tile, and counts in a cell, in 32 bits.
   constexpr int64_t kLimit = int64_t{1} << 29;
-  const bool scans_all = index.updates() <= kOwnedMaxScannedUpdates;
+  const bool scans_all = index.updates() <= (index.is_flat() ? kOwnedMaxScannedUpdates
+                                                             : kOwnedMaxScannedUpdatesOfRows);
   if (!cell || (scans_all ? index.keys() : row_keys) > kLimit || index.length > kLimit) {
     return std::nullopt;
   }
@@ -155,6 +156,7 @@ std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceL
     const int64_t part_elements =
         std::max(kPartitionMinPartElements, elements / (int64_t{4} * limits.multiprocessors));
     plan.blocks = std::max(plan.tiles, limits.multiprocessors);
+    plan.max_parts = std::max(limits.multiprocessors, 2);
     plan.part_elements = static_cast<int>(part_elements);
     plan.heavy_elements = static_cast<int>(
         std::max({2 * part_elements, elements / plan.blocks * 3 / 2, elements / (pool_tiles + 1)}));

@@ -7,8 +7,10 @@ namespace torchops::thresholds {
 
 // Up to here, every block reading the whole index costs less than a second launch.
 inline constexpr int64_t kOwnedMaxScannedUpdates = 32768;
+// Less where finding an update's row takes divisions.
+inline constexpr int64_t kOwnedMaxScannedUpdatesOfRows = 16384;
 // Beyond this, a skewed index leaves too much of a call to the few blocks that own its slots.
-inline constexpr int64_t kOwnedMaxElements = 1 << 20;
+inline constexpr int64_t kOwnedMaxElements = 1 << 21;
 // A table costs the same for an empty cell as for a full one; more rounds of them lose to a gather.
 inline constexpr int64_t kOwnedMaxWaves = 2;
 // Tiles this narrow still fill a 32-byte sector with float32, and spread a hot row over blocks.
@@ -20,10 +22,10 @@ inline constexpr int64_t kOwnedMaxTilesPerRow = 3;
 inline constexpr int64_t kTableMinBlockElements = 8192;
 inline constexpr int64_t kTableMinBlockElementsPerCell = 4;
 
-// Larger tables have no replicas and are slow to merge, so they need this many elements for each
-// cell to beat partitioning.
-inline constexpr int64_t kTableSmallCells = 512;
-inline constexpr int64_t kLargeTableMinElementsPerCell = 512;
+// Larger tables have few replicas and are slow to merge, so they need this many elements for each
+// of their bytes to beat partitioning.
+inline constexpr int64_t kSmallTableBytes = 24 << 10;
+inline constexpr int64_t kLargeTableMinElementsPerByte = 12;
 
 // Partitioning copies every element with its cell number. Wider rows are cheaper to gather.
 inline constexpr int64_t kPartitionMaxRowBytes = 32;
@@ -37,6 +39,12 @@ inline constexpr int64_t kTableMaxKeysPerUpdate = 16;
 // Up to here one counting launch beats the radix sort's many; beyond, its random writes and hot
 // counters cost more.
 inline constexpr int64_t kCountedMaxUpdates = 1 << 19;
+
+// Few keys make the counters hot, which costs more than the sort sooner.
+inline constexpr int64_t kCountedFewKeys = 1024;
+inline constexpr int64_t kCountedMaxUpdatesOfFewKeys = 1 << 18;
+// What a block can fetch into the cache in the shadow of its counting.
+inline constexpr int64_t kPrefetchedBytesPerBlock = 192 << 10;
 
 // With more keys than this for each update, only the keys that occur become groups. Out of place
 // that takes a copy first, so it starts later.

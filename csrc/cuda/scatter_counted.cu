@@ -31,6 +31,7 @@ struct Counters {
   int32_t* end;  // first the counts
   Rank* ranks;
   int32_t* order;
+  int64_t prefetched_bytes;
 };
 
 // The update that stands for `key`, which may become `update`.
@@ -179,6 +180,13 @@ __global__ __launch_bounds__(kCountThreads,
   read_keys(batch_at(block_first));
   wait_for_grid();
 
+  // The steps below wait on the cache and leave memory idle.
+  constexpr int kSectorBytes = 32;
+  for (int64_t byte = thread * kSectorBytes; byte < counters.prefetched_bytes;
+       byte += threads * kSectorBytes) {
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(static_cast<const char*>(job.src.data) + byte));
+  }
+
   for (int first = block_first; first < updates; first += threads * kBatch) {
     count_keys(gather, counters, batch_at(first), keys);
     read_keys(batch_at(first + threads * kBatch));
@@ -199,10 +207,15 @@ __global__ __launch_bounds__(kCountThreads,
 }  // namespace
 
 void run(const ScatterJob& job, const CountedPlan& plan, Scratch scratch, const Context& context) {
-  Counters counters{scratch.at<uint32_t>(plan.hash_at), static_cast<uint32_t>(plan.hash_entries),
-                    scratch.at<void>(plan.keys_at),     needs_wide_groups(job.index),
-                    scratch.at<int32_t>(plan.begin_at), scratch.at<int32_t>(plan.end_at),
-                    scratch.at<Rank>(plan.ranks_at),    scratch.at<int32_t>(plan.order_at)};
+  Counters counters{scratch.at<uint32_t>(plan.hash_at),
+                    static_cast<uint32_t>(plan.hash_entries),
+                    scratch.at<void>(plan.keys_at),
+                    needs_wide_groups(job.index),
+                    scratch.at<int32_t>(plan.begin_at),
+                    scratch.at<int32_t>(plan.end_at),
+                    scratch.at<Rank>(plan.ranks_at),
+                    scratch.at<int32_t>(plan.order_at),
+                    plan.prefetched_bytes};
   Gather gather(job, plan.gather, scratch);
   gather.list = {{gather.sparse ? counters.keys : nullptr, counters.wide_keys},
                  {counters.begin, false},

@@ -278,7 +278,9 @@ __global__ __launch_bounds__(kTableThreads,
     for (int block = 0; block < partition.chunk_blocks; ++block)
       load += partition.loads[block * partition.tiles + threadIdx.x];
   }
-  const int parts = load > partition.heavy_elements ? load / partition.part_elements : 0;
+  const int parts = load > partition.heavy_elements
+                        ? lesser(load / partition.part_elements, partition.max_parts)
+                        : 0;
 
   for (int number = blockIdx.x;; number += gridDim.x) {
     Share share = any_heavy ? find_part(parts, number) : Share{};

@@ -37,8 +37,10 @@ __device__ __noinline__ void copy_with_bad_index(const RowCopy& copy, Batch batc
     if (key[0] < 0 && bad_row < 0) bad_row = row;
     *copy.out.at<Unit>(row, column) = key[0] < 0 ? poison : *copy.table.at<Unit>(key[0], column);
   }
+  // The bad index may be the last of all, which a batch past the end reads but does not own.
+  if (bad_row < 0 || column != 0) return;
   // One lane of a warp reports, since each attempt crosses the bus.
-  if (column == 0 && static_cast<int>(threadIdx.x % kWarp) == __ffs(__activemask()) - 1) {
+  if (static_cast<int>(threadIdx.x % kWarp) == __ffs(__activemask()) - 1) {
     report_fault(copy.fault, copy.reader.fault(copy.op, bad_row));
   }
 }
