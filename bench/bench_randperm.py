@@ -52,6 +52,7 @@ def check_permutation(values):
 
 @pytest.mark.parametrize(("n", "dtype", "required"), WORKLOADS)
 def test_randperm(compare, device, scaled, peers, n, dtype, required):
+    required_on_cpu = 1 if n >= 10**6 else None
     n = scaled(n)
     options = {"dtype": dtype, "device": torch.device(device)}
     row = compare(
@@ -61,7 +62,7 @@ def test_randperm(compare, device, scaled, peers, n, dtype, required):
         peers=peers(n, dtype),
         floor_bytes=n * dtype.itemsize,
         required=required,
-        required_on_cpu=1 if n >= 10**6 else None,
+        required_on_cpu=required_on_cpu,
         name=f"{n:,} {str(dtype).removeprefix('torch.')}",
         strategy=torchops.explain("randperm", n, **options).strategy,
     )

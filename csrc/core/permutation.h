@@ -57,13 +57,11 @@ class FeistelNetwork {
     }
     if (inverse_) {
       for (int pair = pairs_ - 1; pair >= 0; --pair) {
-        const Words key = keys_[pair];
-        for (int lane = 0; lane < kLanes; ++lane) undo_pair(key, rows[lane], columns[lane]);
+        undo_pair(keys_[pair], rows, columns);
       }
     } else {
       for (int pair = 0; pair < pairs_; ++pair) {
-        const Words key = keys_[pair];
-        for (int lane = 0; lane < kLanes; ++lane) apply_pair(key, rows[lane], columns[lane]);
+        apply_pair(keys_[pair], rows, columns);
       }
     }
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -94,17 +92,30 @@ class FeistelNetwork {
     return high_word(uint64_t{hash(column, key.z, key.w)} * rows_);
   }
 
-  // With rows_ <= 2^31, whichever of the two candidates is not the residue wraps to a larger one.
-  TORCHOPS_INLINE void apply_pair(Words key, uint32_t& row, uint32_t& column) const {
-    column = (column + column_shift(key, row)) & column_mask_;
-    row += row_shift(key, column);
-    row = lesser(row, row - rows_);
+  // A loop for each round keeps chains of dependent instructions short enough for a CPU to overlap.
+  // With rows_ <= 2^31, whichever of a row's two candidates is not the residue is the larger.
+  template <int kLanes>
+  TORCHOPS_INLINE void apply_pair(Words key, uint32_t (&rows)[kLanes],
+                                  uint32_t (&columns)[kLanes]) const {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      columns[lane] = (columns[lane] + column_shift(key, rows[lane])) & column_mask_;
+    }
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const uint32_t row = rows[lane] + row_shift(key, columns[lane]);
+      rows[lane] = lesser(row, row - rows_);
+    }
   }
 
-  TORCHOPS_INLINE void undo_pair(Words key, uint32_t& row, uint32_t& column) const {
-    row -= row_shift(key, column);
-    row = lesser(row, row + rows_);
-    column = (column - column_shift(key, row)) & column_mask_;
+  template <int kLanes>
+  TORCHOPS_INLINE void undo_pair(Words key, uint32_t (&rows)[kLanes],
+                                 uint32_t (&columns)[kLanes]) const {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const uint32_t row = rows[lane] - row_shift(key, columns[lane]);
+      rows[lane] = lesser(row, row + rows_);
+    }
+    for (int lane = 0; lane < kLanes; ++lane) {
+      columns[lane] = (columns[lane] - column_shift(key, rows[lane])) & column_mask_;
+    }
   }
 
   uint64_t size_;
