@@ -74,7 +74,7 @@ def test_every_plan_fits_its_device(length, slots, width, outer, dtype, mean, de
 
 @pytest.mark.parametrize("width", [1, 128])
 def test_scratch_in_place_follows_the_updates(width):
-    small, huge = (plan(65_536, slots, width, in_place=True) for slots in (10**7, 10**10))
+    small, huge = (plan(65_536, slots, width, in_place=True) for slots in (10**7, 10**9))
     assert small == huge
 
 

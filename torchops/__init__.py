@@ -1,17 +1,42 @@
-"""Exact, order-independent scatters and reductions for PyTorch."""
+"""Exact, order-independent scatters and reductions for PyTorch.
 
-import importlib
-import pkgutil
+Importing the package registers ``torch.ops.detops``.
+"""
 
 from . import _extension  # noqa: F401  (imports torch and checks its version, so it comes first)
 
 # isort: split
-from . import _C  # noqa: F401
+from . import distributed, torch_scatter
+from ._errors import raise_pending_errors
+from ._exact_sum import ExactSum
+from ._grouping import Grouping
+from ._patching import Patch, patch, unpatch
+from ._randperm import Permutation, PermutationSampler, randperm
+from ._reduce import argreduce, reduce_axis
+from ._routing import Plan, explain
+from ._scatter import det_scatter, index_add, index_put, index_reduce, scatter_add
 
 __version__ = "0.1.0"
 
-for _info in pkgutil.iter_modules(__path__):
-    if _info.name != "__main__":
-        _module = importlib.import_module(f"{__name__}.{_info.name}")
-        if _info.name.startswith("_"):
-            globals().update({n: getattr(_module, n) for n in getattr(_module, "__all__", ())})
+__all__ = [
+    "ExactSum",
+    "Grouping",
+    "Patch",
+    "Permutation",
+    "PermutationSampler",
+    "Plan",
+    "argreduce",
+    "det_scatter",
+    "distributed",
+    "explain",
+    "index_add",
+    "index_put",
+    "index_reduce",
+    "patch",
+    "raise_pending_errors",
+    "randperm",
+    "reduce_axis",
+    "scatter_add",
+    "torch_scatter",
+    "unpatch",
+]
