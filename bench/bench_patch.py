@@ -14,6 +14,8 @@ from torchops._tools import timing
 
 aten, detops = torch.ops.aten, torch.ops.detops
 
+TURNS = 21
+
 
 class Modes:
     """Keeps a mode on from call to call, since switching costs more than the calls being timed."""
@@ -42,8 +44,21 @@ def call_in():
 def extra_micros(call, baseline):
     """The median over alternating batches, which cancels the drift of the host's speed."""
     return statistics.median(
-        timing.batch_micros(call, 100) - timing.batch_micros(baseline, 100) for _ in range(15)
+        timing.batch_micros(call, 100) - timing.batch_micros(baseline, 100) for _ in range(TURNS)
     )
+
+
+def retime_in_turns(row, ours, stock, deterministic=None, calls=100):
+    """These calls are bound by the host, whose speed drifts by more than their differences."""
+    contenders = [call for call in (ours, stock, deterministic) if call]
+
+    def micros(call):
+        call()  # switches the mode
+        return timing.batch_micros(call, calls)
+
+    turns = [[micros(call) for call in contenders] for _ in range(TURNS)]
+    row.ours, row.default["torch"], *rest = map(statistics.median, zip(*turns, strict=True))
+    row.deterministic = rest[0] if rest else None
 
 
 # (the user's call, the ATen operator with its arguments, the same on detops)
@@ -77,13 +92,15 @@ def test_small_call(compare, call_in, device, name):
     rows = torch.randint(8, (64, 1), device=device).expand(-1, 16)
     call, through_aten, direct = SMALL_CALLS[name](x, rows, x.new_zeros(8, 16))
     expected = SMALL_CALLS[name](x, rows, x.new_zeros(8, 16))[0]()
+    ours, stock = call_in(torchops.patch, call), call_in(contextlib.nullcontext, call)
     row = compare(
-        call_in(torchops.patch, call),
+        ours,
         check=lambda result: torch.testing.assert_close(result, expected, rtol=0, atol=0),
-        default=call_in(contextlib.nullcontext, call),
+        default=stock,
         peers={"detops": call_in(contextlib.nullcontext, direct)},
         required_on_cpu=None,
     )
+    retime_in_turns(row, ours, stock)
     with torchops.patch():
         extra = extra_micros(through_aten, direct)
     row.strategy = f"patch adds {extra:.2f}"
@@ -96,10 +113,10 @@ MODELS = {
     "sage": "graph_networks",
     "gat": "graph_networks",
     "gcn-large": "graph_networks",
-    "moe": "mixture_of_experts",
-    "moe-loop": "mixture_of_experts",
     "recommender": "recommender",
     "force-field": "force_field",
+    "moe": "mixture_of_experts",
+    "moe-loop": "mixture_of_experts",
 }
 # torch.compile takes no sparse tensors, no double backward and no loop over the chosen experts.
 COMPILABLE = ["gcn", "sage", "gat", "gcn-large", "moe", "recommender"]
@@ -118,14 +135,19 @@ def time_steps(compare, call_in, device, monkeypatch):
             return call_in(mode, training.Trainer(example.MODELS[name], device, compiled).step)
 
         first_loss = training.Trainer(example.MODELS[name], device).step()
+        ours = steps_in(getattr(example, "complete_recipe", torchops.patch))
+        stock, deterministic = steps_in(contextlib.nullcontext), steps_in(training.deterministic)
         row = compare(
-            steps_in(getattr(example, "complete_recipe", torchops.patch)),
+            ours,
             check=lambda loss: torch.testing.assert_close(loss, first_loss, rtol=1e-2, atol=0),
-            default=steps_in(contextlib.nullcontext),
-            peers={"deterministic": steps_in(training.deterministic)},
-            required=1 if name == "gcn-large" and not compiled else 1 / 1.1,
+            default=stock,
+            peers={"deterministic": deterministic},
         )
         row.deterministic = row.peers.pop("deterministic")
+        if not compiled:  # Every switch would compile again.
+            retime_in_turns(row, ours, stock, deterministic, calls=1 if "moe" in name else 2)
+        row.required = 1 if name == "gcn-large" and not compiled else 1 / 1.1
+        row.require("speedup", row.speedup, at_least=row.required)
         row.require("speedup over deterministic", row.deterministic_speedup, at_least=1)
 
     return run

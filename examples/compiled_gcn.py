@@ -24,7 +24,7 @@ def train(name, patched, options):
 if __name__ == "__main__":
     options = parse_options(__doc__, MODELS)
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The runs themselves fill the cores.
-    workers = min(2 * options.runs, os.cpu_count())
+    workers = min(options.runs, os.cpu_count())
     with multiprocessing.get_context("spawn").Pool(workers, maxtasksperchild=1) as pool:
         for name in options.model or ["gcn"]:
             runs = [(name, patched, options) for patched in (True, False)] * options.runs

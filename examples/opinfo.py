@@ -137,7 +137,8 @@ def check(op, device):
     stock = [outcome(call, op, sample, convert) for call, sample, convert in cases]
     with torchops.patch(strict=True) as patch:
         ours = [outcome(call, op, sample, convert) for call, sample, convert in cases]
-    assert patch.served, f"{op.name} never reached torchops"
+    runs_here = not all(isinstance(result, Exception) for result in stock)
+    assert patch.served or not runs_here, f"{op.name} never reached torchops"
 
     verdicts = collections.Counter()
     for (call, sample, _), mine, theirs in zip(cases, ours, stock, strict=True):

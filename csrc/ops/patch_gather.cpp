@@ -51,9 +51,11 @@ at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const Terms& terms,
   CudaCall call(table.device());
   if constexpr (kWithCuda) {
     const DeviceLimits limits = call.context().limits;
-    const std::optional<ScatterPlan> counted = terms.count <= thresholds::kCountedMaxUpdates
-                                                   ? plan_counted(problem, limits)
-                                                   : std::nullopt;
+    const int64_t most_counted = terms.slots < thresholds::kCountedFewKeys
+                                     ? thresholds::kCountedMaxUpdatesOfFewKeys
+                                     : thresholds::kCountedMaxUpdates;
+    const std::optional<ScatterPlan> counted =
+        terms.count <= most_counted ? plan_counted(problem, limits) : std::nullopt;
     const ScatterPlan plan = counted ? *counted : plan_sorted(problem, limits);
     cuda::scatter(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
   }
