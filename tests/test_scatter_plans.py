@@ -7,10 +7,11 @@ from collections import namedtuple
 
 import pytest
 import torch
-from exact import FLOATS, INTEGERS
+from exact import FLOATS, INTEGERS, assert_same_bytes, make_data
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from torchops import explain, raise_pending_errors
 from torchops._routing import force_strategy
 
 # Multiprocessors, threads for each, and shared bytes for a block.
@@ -47,6 +48,7 @@ def test_routes_follow_the_device(length, slots, width, on_h100, on_t4):
 def test_rows_of_a_full_index_are_owned_only_where_they_fit():
     assert plan(4096, 4096, outer=8192).strategy == "owned"
     assert plan(4096, 40_960, outer=8192).strategy == "sorted"
+    assert plan(1_000_000, 100_000, outer=128).strategy == "slabs"
 
 
 sizes = st.builds(
@@ -65,7 +67,7 @@ sizes = st.builds(
     st.sampled_from([H100, T4]),
 )
 def test_every_plan_fits_its_device(length, slots, width, outer, dtype, mean, device):
-    for strategy in ("", "table", "owned", "partition", "counted", "sorted"):
+    for strategy in ("", "table", "owned", "partition", "slabs", "counted", "sorted"):
         with force_strategy(strategy):
             chosen = plan(length, slots, width, outer=outer, dtype=dtype, mean=mean, on=device)
         assert chosen.shared <= device[2]
@@ -105,3 +107,42 @@ assert (40, "table") in ran and (4000, "partition") in ran and (4000, "table") n
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.cuda
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.int8, torch.int64], ids=str)
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax"])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_slabs_give_the_bytes_of_the_cpu(dtype, reduce, in_place):
+    name = "det_scatter_" if in_place else "det_scatter"
+    op = getattr(torch.ops.detops, name)
+    for outer, length, slots, inner, expanded in [
+        (5, 9000, 700, 1, 0),
+        (2, 40, 9, 3, 0),
+        (3, 300, 50, 4, 1),
+    ]:
+        src = make_data((outer, length, inner), dtype, "cancelling")
+        target = make_data((outer, slots, inner), dtype, "special")
+        index = torch.randint(slots, (outer, length, 1 if expanded else inner))
+        expected = op(target.clone(), 1, index.expand_as(src), src, reduce)
+        arguments = target.cuda(), 1, index.cuda().expand_as(src), src.cuda(), reduce
+        with force_strategy("slabs"):
+            assert explain(name, *arguments).strategy == "slabs"
+            assert_same_bytes(op(*arguments), expected)
+
+
+@pytest.mark.cuda
+def test_a_bad_index_in_the_last_slab_stops_the_first():
+    target, src = torch.zeros(5, 10, device="cuda"), torch.ones(5, 20, device="cuda")
+    index = torch.zeros(5, 20, dtype=torch.int32, device="cuda")
+    index[-1, -1] = 10
+    with force_strategy("slabs"):
+        torch.ops.detops.scatter_add_(target, 1, index, src)
+        with pytest.raises(IndexError, match="index 10 at position 99"):
+            raise_pending_errors()
+        assert not target.any()
+        result = torch.ops.detops.scatter_add(target, 1, index, src)
+        with pytest.raises(IndexError, match="index 10 at position 99"):
+            raise_pending_errors()
+        assert result.isnan().all()

@@ -13,6 +13,7 @@ std::optional<ScatterPlan> plan_forced(const ScatterProblem& problem, DeviceLimi
   if (name == "table") return plan_table(problem, limits);
   if (name == "owned") return plan_owned(problem, limits);
   if (name == "partition") return plan_partition(problem, limits);
+  if (name == "slabs") return plan_slabs(problem, limits);
   if (name == "counted") return plan_counted(problem, limits);
   if (name == "sorted") return plan_sorted(problem, limits);
   return std::nullopt;
@@ -34,6 +35,10 @@ bool table_pays(const ScatterProblem& problem, const TablePlan& plan) {
   const int64_t bytes = plan.shared_bytes / plan.replicas;
   return bytes <= kSmallTableBytes ||
          problem.index.updates() * problem.width >= kLargeTableMinElementsPerByte * bytes;
+}
+
+bool slabs_pay(const ScatterProblem& problem, const SlabPlan& plan) {
+  return plan.rows * problem.index.length * problem.index.inner * problem.width >= kSlabMinElements;
 }
 
 bool counting_pays(const ScatterIndex& index) {
@@ -60,6 +65,8 @@ ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
   if (table && table_pays(problem, std::get<TablePlan>(table->strategy))) return *table;
   if (partitioning_pays(problem)) {
     if (const auto plan = plan_partition(problem, limits)) return *plan;
+    const auto slabs = plan_slabs(problem, limits);
+    if (slabs && slabs_pay(problem, std::get<SlabPlan>(slabs->strategy))) return *slabs;
   }
   if (table) return *table;
   if (counting_pays(problem.index)) {

@@ -35,6 +35,12 @@ struct PartitionPlan {
   int64_t flags_at, segments_at, values_at, cells_at;
 };
 
+struct SlabPlan {
+  PartitionPlan slab;  // also runs a last slab of fewer rows
+  int64_t rows;
+  int64_t flag_at;
+};
+
 struct GatherPlan {
   bool sparse;     // the groups are those that occur, not one per key
   int64_t groups;  // some may be empty
@@ -73,7 +79,8 @@ struct SortedPlan {
 struct ScatterPlan {
   PlanSummary summary;
   // A bare GatherPlan runs a problem that brings its groups.
-  std::variant<TablePlan, OwnedPlan, PartitionPlan, CountedPlan, SortedPlan, GatherPlan> strategy;
+  std::variant<TablePlan, OwnedPlan, PartitionPlan, SlabPlan, CountedPlan, SortedPlan, GatherPlan>
+      strategy;
 };
 
 // Reads only its arguments, and no memory through their pointers, so every route can be tested

@@ -172,4 +172,25 @@ std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceL
   return ScatterPlan{{"partition", 2, scratch.bytes()}, plan};
 }
 
+std::optional<ScatterPlan> plan_slabs(const ScatterProblem& problem, DeviceLimits limits) {
+  const std::optional<CellSize> cell = cell_size(problem);
+  const ScatterIndex& index = problem.index;
+  if (!cell || index.outer == 1) return std::nullopt;
+  const int64_t tile_cells = std::min<int64_t>(cell->capacity(limits), kMaxTileCells) - kWarp;
+  const int64_t slab_cells =
+      std::min<int64_t>(kSlabWaves * limits.multiprocessors, kMaxTiles) * tile_cells;
+  const int64_t most_rows = std::clamp<int64_t>(
+      slab_cells / (index.slots * index.inner * problem.width), 1, ceil_div(index.outer, 2));
+  const int64_t slabs = ceil_div(index.outer, most_rows);
+
+  ScatterProblem slab = problem;
+  slab.index.outer = ceil_div(index.outer, slabs);
+  const std::optional<ScatterPlan> plan = plan_partition(slab, limits);
+  if (!plan) return std::nullopt;
+  const int64_t flag_at = plan->summary.scratch_bytes;
+  return ScatterPlan{{"slabs", static_cast<int>(2 + slabs * plan->summary.launches),
+                      flag_at + ScratchLayout::kAlignment},
+                     SlabPlan{std::get<PartitionPlan>(plan->strategy), slab.index.outer, flag_at}};
+}
+
 }  // namespace torchops

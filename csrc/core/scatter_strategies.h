@@ -28,6 +28,7 @@ class ScratchLayout {
 std::optional<ScatterPlan> plan_table(const ScatterProblem& problem, DeviceLimits limits);
 std::optional<ScatterPlan> plan_owned(const ScatterProblem& problem, DeviceLimits limits);
 std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceLimits limits);
+std::optional<ScatterPlan> plan_slabs(const ScatterProblem& problem, DeviceLimits limits);
 std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLimits limits);
 ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits);
 ScatterPlan plan_grouped(const ScatterProblem& problem, DeviceLimits limits);

@@ -33,6 +33,11 @@ inline constexpr int64_t kPartitionMaxRowBytes = 32;
 inline constexpr int64_t kPartitionMinSplitElements = 1 << 16;
 inline constexpr int64_t kPartitionMinPartElements = 8192;
 
+// More tiles for a slab would cut its chunks into segments of a few elements.
+inline constexpr int64_t kSlabWaves = 2;
+// A slab's tables take as long as sorting about this many elements.
+inline constexpr int64_t kSlabMinElements = 1 << 20;
+
 // Tables visit every output, so they suit only targets with an update for every few cells.
 inline constexpr int64_t kTableMaxKeysPerUpdate = 16;
 

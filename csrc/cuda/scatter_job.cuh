@@ -127,6 +127,7 @@ class Scratch {
 void run(const ScatterJob& job, const TablePlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const OwnedPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const PartitionPlan& plan, Scratch scratch, const Context& context);
+void run(const ScatterJob& job, const SlabPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const CountedPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const SortedPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const GatherPlan& plan, Scratch scratch, const Context& context);

@@ -31,6 +31,8 @@ std::tuple<std::string, int64_t, int64_t> preview_scatter_plan(at::IntArrayRef s
       [](const auto& strategy) {
         if constexpr (requires { strategy.shared_bytes; }) {
           return strategy.shared_bytes + geometry::kReservedSharedBytes;
+        } else if constexpr (requires { strategy.slab; }) {
+          return strategy.slab.shared_bytes + geometry::kReservedSharedBytes;
         }
         return 0;
       },
