@@ -229,6 +229,9 @@ class Planner {
     int64_t lanes =
         greater(lesser(coalescing, ceil_div(batches, kRowsMinBatches)), lesser(filling, batches));
     int64_t width = lesser<int64_t>(adjacent, packed ? kColumnsMinWidth : kStridedMinWidth);
+    if (bytes_ < kWordBytes && kReduceThreads / width * width < kBusyBlockMinThreads) {
+      width = kNarrowStridedWidth;
+    }
     if (input_bytes() <= kNarrowTilesMaxBytes) {
       const int64_t unsplit_width =
           floor_power_of_two(kReduceThreads / ceil_div(batches, kUnsplitMaxBatches));
@@ -254,6 +257,7 @@ class Planner {
     grid.run_lanes = ThreadCount::of(run_lanes);
     grid.teams = kReduceThreads / (grid.width.count * grid.lanes());
     grid.outputs_per_block = grid.teams * grid.width.count * pack;
+    grid.prefetches = grid.teams * grid.width.count * grid.lanes() < kBusyBlockMinThreads;
     grid.tiles = ceil_div(problem_.outputs, grid.outputs_per_block);
 
     const int64_t run_terms = problem_.reduced[plan_.run_axis].size;
@@ -281,7 +285,7 @@ class Planner {
     if (100 * splits * tiles < kOneWaveMinPercent * resident_blocks_ &&
         problem_.outputs <= kSplitWavesMaxOutputs) {
       const int64_t for_waves = kSplitWaves * resident_blocks_ / tiles;
-      splits = greater(splits, lesser(for_waves, batches_per_thread / kUnsplitMaxBatches));
+      splits = greater(splits, lesser(for_waves, batches_per_thread / kSplitWavesMinBatches));
     }
     if (input_bytes() <= kHostBoundMaxBytes) {
       splits = lesser(splits, kLastBlockMaxPartials / tile_outputs());

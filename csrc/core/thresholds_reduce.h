@@ -27,6 +27,8 @@ inline constexpr int64_t kSplitMinBatches = 2;
 // If one wave of blocks would fill less than this share of the device, take several waves.
 inline constexpr int64_t kOneWaveMinPercent = 85;
 inline constexpr int64_t kSplitWaves = 4;
+// Shorter blocks do not repay the launches that this adds.
+inline constexpr int64_t kSplitWavesMinBatches = 24;
 // More outputs would need too much scratch for that.
 inline constexpr int64_t kSplitWavesMaxOutputs = 1 << 15;
 // One block merges this many partial results in about the time of a launch.
@@ -45,6 +47,10 @@ inline constexpr int64_t kNarrowShortColumnsMinOutputs = 1 << 16;
 inline constexpr int kColumnsMinWidth = 32;
 // Misaligned columns share their edge sectors with the next tile, so their tiles are wider.
 inline constexpr int kStridedMinWidth = 256;
+// With fewer of a block's threads at work, their loads leave memory idle.
+inline constexpr int kBusyBlockMinThreads = 192;
+// Narrow types have the fewest bytes in flight, so they then give up the wide tile.
+inline constexpr int kNarrowStridedWidth = 64;
 // An input this small comes from L2, where tiles one sector wide are fast enough to avoid a split.
 inline constexpr int64_t kNarrowTilesMaxBytes = int64_t{8} << 20;
 // Several reduced axes with a shorter innermost run are walked along their longest instead.

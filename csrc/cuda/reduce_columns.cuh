@@ -36,6 +36,13 @@ __device__ void add_columns(const ReduceJob& job, const Reducer& reducer,
   if constexpr (kColumns == 1) {
 #pragma unroll 1
     for (; position + (kBatch - 1) * lanes < end; position += kBatch * lanes) {
+      if (sizeof(Word) >= kWordBytes && job.grid.prefetches &&
+          position + (2 * kBatch - 1) * lanes < end) {
+#pragma unroll 4
+        for (int i = kBatch; i < 2 * kBatch; ++i) {
+          asm volatile("prefetch.global.L2 [%0];" ::"l"(address + i * jump));
+        }
+      }
       Word batch[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i, address += jump) {
