@@ -87,7 +87,8 @@ def cuda_settings(torch: Any, nvcc: Path) -> dict[str, object]:
 def run_cmake(torch: Any, nvcc: Path | None, target: str) -> Path:
     """Build `target`, reusing earlier work, and return the build folder."""
     settings: dict[str, object] = {
-        "Python_EXECUTABLE": sys.executable,
+        # Resolved, so that moving into .venv does not start the build afresh.
+        "Python_EXECUTABLE": Path(sys.executable).resolve(),
         "TORCH_ROOT": Path(torch.__file__).parent,
         "TORCHOPS_UNITY": "ON",
         "TORCHOPS_WITH_CUDA": "ON" if nvcc else "OFF",
