@@ -87,6 +87,9 @@ def _fused_arguments(scatter: Node) -> tuple[Any, ...] | None:
         return None
     if len(node.users) > 1 or not _has_wide_rows(messages):
         return None
+    target: Any = scatter.args[0]
+    if any(user.target is aten.copy_.default for user in target.users):
+        return None  # An input that is updated in place may be far larger than the messages.
     gather, weights = node, None
     if node.target is aten.expand.default:  # index_add's gradient expands to the same shape
         gather = node.args[0]
@@ -101,7 +104,7 @@ def _fused_arguments(scatter: Node) -> tuple[Any, ...] | None:
     index, rows = _row_index(scatter, messages), _row_index(gather, messages)
     if index is None or rows is None or _value(gather).dtype != messages.dtype:
         return None
-    return (*_start(scatter.args[0]), *index, gather.args[0], *rows, weights)
+    return (*_start(target), *index, gather.args[0], *rows, weights)
 
 
 def fuse_gathers(graph: Graph) -> None:

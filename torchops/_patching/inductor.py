@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._inductor import config, ir, lowering
+from torch._inductor import config, custom_graph_pass, ir, lowering
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.fx_passes import reinplace
@@ -81,8 +81,8 @@ def _depends_on_order(node: Node) -> bool:
 class _MarkingPass(CustomGraphPass):
     """Runs after the user's passes, so that it also sees the nodes they add."""
 
-    def __init__(self, users: Any) -> None:
-        self.users = list(users) if isinstance(users, list | tuple) else [users] if users else []
+    def __init__(self, users: list[Any]) -> None:
+        self.users = users
 
     def __call__(self, graph: Graph) -> None:
         for user_pass in self.users:
@@ -102,6 +102,16 @@ class _MarkingPass(CustomGraphPass):
             if all(theirs)
             else None
         )
+
+
+def _as_list(passes: Any) -> list[Any]:
+    return list(passes) if isinstance(passes, list | tuple) else [passes] if passes else []
+
+
+def _with_marking(users: list[Any]) -> Any:
+    # Newer versions take a list, in which each of the user's passes is called in its own way.
+    takes_a_list = hasattr(custom_graph_pass, "get_custom_graph_passes")
+    return [*users, _MarkingPass([])] if takes_a_list else _MarkingPass(users)
 
 
 def _call_aten(op: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
@@ -178,7 +188,7 @@ def _with_exact_lowerings(inner_compile: Callable[..., Any]) -> Callable[..., An
 
 def compile_exactly(compile_fx: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call Inductor's ``compile_fx`` so that both graphs, forward and backward, use torchops."""
-    if isinstance(config.post_grad_custom_post_pass, _MarkingPass):
+    if any(isinstance(p, _MarkingPass) for p in _as_list(config.post_grad_custom_post_pass)):
         return compile_fx(*args, **kwargs)  # It calls itself once its settings are applied.
     call = inspect.signature(compile_fx).bind(*args, **kwargs)
     call.apply_defaults()
@@ -188,7 +198,7 @@ def compile_exactly(compile_fx: Callable[..., Any], *args: Any, **kwargs: Any) -
     given["config_patches"] = {
         "deterministic": True,
         **settings,
-        "post_grad_custom_post_pass": _MarkingPass(users),
+        "post_grad_custom_post_pass": _with_marking(_as_list(users)),
     }
     given["inner_compile"] = _with_exact_lowerings(given["inner_compile"])
     table = given["decompositions"]
