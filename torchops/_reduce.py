@@ -36,7 +36,8 @@ def reduce_axis(
         NotImplemented if is_compiling() else _C.reduce_axis(input, dim, reduce, keepdim, dtype)
     )
     if result is NotImplemented:
-        return torch.ops.detops.reduce_axis.default(input, dim, reduce, keepdim, dtype=dtype)
+        dims = list(dim) if isinstance(dim, Sequence) else [dim]
+        return torch.ops.detops.reduce_axis.default(input, dims, reduce, keepdim, dtype=dtype)
     return result
 
 
