@@ -221,6 +221,44 @@ def test_half_precision_counts_do_not_saturate(device):
     assert ts.scatter_std(src, index).item() == 0.25
 
 
+def test_half_precision_composites_do_not_overflow_on_the_way(device):
+    count = 2**17
+    zeros = torch.zeros(count, dtype=torch.float16, device=device)
+    index = torch.zeros(count, dtype=torch.int64, device=device)
+    log_count = torch.tensor([math.log(count)]).half()
+    assert_same_bytes(ts.scatter_softmax(zeros, index), torch.full((count,), 1 / count).half())
+    assert_same_bytes(ts.scatter_log_softmax(zeros, index), -log_count.repeat(count))
+    assert_same_bytes(ts.scatter_logsumexp(zeros, index), log_count)
+    assert_same_bytes(ts.scatter_logsumexp(zeros[1:], index[1:], out=zeros[:1].clone()), log_count)
+    spread = torch.tensor([300.0, -300.0], dtype=torch.float16, device=device)
+    assert_same_bytes(ts.scatter_std(spread, index[:2], unbiased=False), spread[:1].cpu())
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=name_of)
+def test_composites_under_autocast_give_float32(dtype):
+    src, index = on("cuda", torch.tensor([1, 2, 4], dtype=dtype), torch.tensor([0, 0, 1]))
+    for function in ts.scatter_softmax, ts.scatter_log_softmax, ts.scatter_logsumexp:
+        with torch.autocast("cuda", dtype):
+            actual = function(src, index)
+        assert_same_bytes(actual, function(src.float(), index).cpu())
+
+
+def test_a_constant_group_has_a_zero_std_gradient(device):
+    src = torch.tensor([4.0, 3, 3, 1, 2], device=device, requires_grad=True)
+    stds = ts.scatter_std(src, torch.tensor([0, 1, 1, 3, 3], device=device), unbiased=False)
+    stds.backward(torch.ones_like(stds))
+    assert stds[:3].tolist() == [0, 0, 0]
+    assert src.grad.tolist() == pytest.approx([0, 0, 0, -0.5, 0.5], abs=1e-6)
+
+
+def test_logsumexp_passes_on_the_gradient_of_a_slot_that_it_leaves(device):
+    start = torch.tensor([0.0, INF, -INF], device=device, requires_grad=True)
+    src, index = on(device, torch.zeros(1), torch.tensor([0]))
+    ts.scatter_logsumexp(src, index, out=start.clone()).backward(torch.ones_like(start))
+    assert start.grad.tolist() == [0.5, 1, 1]
+
+
 def call_with(name, src, index, indptr, out=None):
     """Any function of the module, on 2-D data with four slots along dim 0."""
     function = getattr(ts, name)
@@ -245,10 +283,8 @@ def small_case(device):
 @pytest.mark.parametrize("name", ts.__all__)
 def test_derivatives(device, name):
     call, src = call_with(name, *small_case(device))
-    # The square root has no derivative at an empty slot's zero.
-    checked = (lambda src: call(src)[2:]) if name == "scatter_std" else call
-    assert gradcheck(checked, (src,), check_forward_ad=True, fast_mode=True)
-    assert gradgradcheck(checked, (src,), fast_mode=True)
+    assert gradcheck(call, (src,), check_forward_ad=True, fast_mode=True)
+    assert gradgradcheck(call, (src,), fast_mode=True)
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "mul", "max", "logsumexp"])
@@ -349,6 +385,14 @@ def test_bad_arguments_are_named(device):
         (ValueError, "indptr must have 1 to 2", lambda: ts.segment_csr(src, indptr[None, None])),
         (RuntimeError, "int32 or int64", lambda: ts.segment_csr(src, indptr.float())),
         (RuntimeError, "out must have", lambda: ts.segment_csr(src, indptr, src.detach())),
+        (RuntimeError, "out must have", lambda: ts.gather_coo(src, index[:1], src.detach())),
+        (RuntimeError, "out must have", lambda: ts.gather_coo(src, index, src.long())),
+        (RuntimeError, "out must have", lambda: ts.scatter_logsumexp(src, index, 0, src.float())),
+        (IndexError, "dim 2 is out of range", lambda: ts.scatter_sum(src, index, 2)),
+        (IndexError, "dim -3 is out of range", lambda: ts.scatter_max(src, index, -3, src)),
+        (RuntimeError, "index has 3 dims", lambda: ts.segment_coo(src, index[None, None])),
+        (RuntimeError, "index has 3 dims", lambda: ts.gather_coo(src, index[None, None])),
+        (RuntimeError, "at least one dim", lambda: ts.gather_coo(src, index[0])),
         (RuntimeError, "out has shape", lambda: ts.scatter_max(src, index, 0, src.new_ones(4, 3))),
         (RuntimeError, "6 segments, but indptr has 4", lambda: ts.gather_csr(src, indptr)),
     ]:

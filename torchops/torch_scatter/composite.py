@@ -20,6 +20,17 @@ from ._shared import (
 from .utils import broadcast
 
 
+def _widened(src: Tensor) -> Tensor:
+    """Sums of powers or squares soon pass float16's 65504, though the results stay small."""
+    return src.float() if src.dtype == torch.float16 else src
+
+
+def _narrowed(result: Tensor, src: Tensor) -> Tensor:
+    """Undoes `_widened`, except under CUDA autocast, where `exp` gives float32 anyway."""
+    autocast = src.is_cuda and torch.is_autocast_enabled()
+    return result.half() if src.dtype == torch.float16 and not autocast else result
+
+
 def _peaks(op: str, src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
     """Each slot's maximum, or -inf. It cancels out of the results, so it needs no gradient."""
     if not src.is_floating_point():
@@ -39,10 +50,11 @@ def scatter_softmax(
 ) -> Tensor:
     """The softmax of each slot's updates, in the shape of ``src``."""
     op = "scatter_softmax"
-    size = slot_count(index, dim, None, dim_size)
-    powers = (src - gather_from(op, _peaks(op, src, index, dim, size), index, dim, src)).exp()
+    size = slot_count(op, src, index, dim, None, dim_size)
+    peaks = _peaks(op, src, index, dim, size)
+    powers = (_widened(src) - gather_from(op, peaks, index, dim, src)).exp()
     totals = scatter_into(op, "sum", powers, index, dim, None, size)
-    return powers / gather_from(op, totals, index, dim, src)
+    return _narrowed(powers / gather_from(op, totals, index, dim, src), src)
 
 
 def scatter_log_softmax(
@@ -50,10 +62,11 @@ def scatter_log_softmax(
 ) -> Tensor:
     """The logarithm of ``scatter_softmax``; ``eps`` is added to each slot's sum."""
     op = "scatter_log_softmax"
-    size = slot_count(index, dim, None, dim_size)
-    scores = src - gather_from(op, _shifts(_peaks(op, src, index, dim, size)), index, dim, src)
+    size = slot_count(op, src, index, dim, None, dim_size)
+    shifts = _shifts(_peaks(op, src, index, dim, size))
+    scores = _widened(src) - gather_from(op, shifts, index, dim, src)
     totals = scatter_into(op, "sum", scores.exp(), index, dim, None, size)
-    return scores - gather_from(op, (totals + eps).log(), index, dim, src)
+    return _narrowed(scores - gather_from(op, (totals + eps).log(), index, dim, src), src)
 
 
 def scatter_logsumexp(
@@ -69,19 +82,24 @@ def scatter_logsumexp(
     A slot that gets nothing, or only ``-inf``, is 0, or keeps its value in ``out``.
     """
     op = "scatter_logsumexp"
-    size = slot_count(index, dim, out, dim_size)
-    peaks = _peaks(op, src, index, dim, size)
+    size = slot_count(op, src, index, dim, out, dim_size)
+    if out is not None and out.dtype != src.dtype:
+        raise RuntimeError(f"{op}(): out must have the dtype of src")
+    peaks = _widened(_peaks(op, src, index, dim, size))
     empty = peaks == -math.inf
     shifts = _shifts(peaks if out is None else torch.maximum(peaks, out.detach()))
     powers = (src - gather_from(op, shifts, index, dim, src)).exp()
-    start = torch.zeros_like(shifts) if out is None else (out - shifts).exp()
+    if out is None:
+        start = powers.new_zeros(shifts.shape)  # Autocast may have widened the powers.
+    else:
+        start = (out - shifts).masked_fill(empty, 0).exp()
     totals = torch.ops.detops._scatter(
         start, dim, broadcast(index, src, dim), powers, "sum", True, op
     )
     result = (totals + eps).masked_fill(empty, 1).log() + shifts
     if out is None:
-        return result
-    return store_scattered(out, torch.where(empty, out, result), index, size)
+        return _narrowed(result, src)
+    return store_scattered(op, out, torch.where(empty, out, result.to(out.dtype)), index, size)
 
 
 def scatter_std(
@@ -94,15 +112,19 @@ def scatter_std(
 ) -> Tensor:
     """The standard deviation of each slot, as a new tensor. ``out`` collects the squares."""
     op = "scatter_std"
-    size = slot_count(index, dim, out, dim_size)
+    size = slot_count(op, src, index, dim, out, dim_size)
     if not src.is_floating_point():
         src = src * 1.0
-    means = scatter_into(op, "mean", src, index, dim, None, size)
-    deviations = src - gather_from(op, means, index, dim, src)
+    terms = _widened(src) if out is None else src
+    means = scatter_into(op, "mean", terms, index, dim, None, size)
+    deviations = terms - gather_from(op, means, index, dim, src)
     squares = scatter_into(op, "sum", deviations * deviations, index, dim, out, size)
     counts = count_updates(op, src, index, dim, size)
     if unbiased:
         counts = (counts - 1).clamp_min(1)
     # A 16-bit type cannot hold a large count. The 1e-6 is torch_scatter's.
     divisors = counts.to(torch.promote_types(src.dtype, torch.float32)) + 1e-6
-    return (squares / divisors).sqrt().to(src.dtype)
+    variances = squares / divisors
+    # The square root has no derivative at zero. As in torch.std, the gradient there is zero.
+    constant = variances == 0
+    return variances.masked_fill(constant, 1).sqrt().masked_fill(constant, 0).to(src.dtype)

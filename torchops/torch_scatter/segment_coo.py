@@ -6,7 +6,14 @@ They are scatters, so the index need not be sorted. ``out`` and ``dim_size`` are
 import torch
 from torch import Tensor
 
-from ._shared import resized, scatter_average, scatter_extreme, scatter_into, store_scattered
+from ._shared import (
+    check_dims,
+    resized,
+    scatter_average,
+    scatter_extreme,
+    scatter_into,
+    store_scattered,
+)
 from .utils import _aligned
 
 
@@ -66,7 +73,11 @@ def segment_coo(
 
 def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     """Each segment's value of ``src``, once for each of its updates."""
+    op = "gather_coo"
+    if index.dim() == 0:
+        raise RuntimeError(f"{op}(): index must have at least one dim")
     dim = index.dim() - 1
+    check_dims(op, src, index, dim)
     expanded = _aligned(index, src.dim(), dim).expand(resized(src, dim, index.size(dim)))
-    result = torch.ops.detops._take(src, dim, expanded, "gather_coo")
-    return result if out is None else store_scattered(out, result, index, src.size(dim))
+    result = torch.ops.detops._take(src, dim, expanded, op)
+    return result if out is None else store_scattered(op, out, result, index, src.size(dim))

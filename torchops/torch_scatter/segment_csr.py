@@ -40,10 +40,8 @@ def _with_dims(tensor: Tensor, dims: int) -> Tensor:
 def _finish(op: str, result: Tensor, out: Tensor | None, groups: list[Tensor]) -> Tensor:
     if out is None:
         return result
-    if out.shape != result.shape or out.dtype != result.dtype:
-        raise RuntimeError(f"{op}(): out must have the dtype of src and the shape {result.shape}")
     fault = groups[2]
-    return store(out, result, fault == 0)
+    return store(op, out, result, fault == 0)
 
 
 def _add_segments(op: str, mean: bool, src: Tensor, indptr: Tensor, out: Tensor | None) -> Tensor:
