@@ -201,6 +201,15 @@ def test_sparse_addmm(device, layout, dtype):
         assert_like_pytorch(torch.sparse.addmm, start, sparse, dense)
 
 
+def test_sparse_addmm_casts_its_factors_and_keeps_the_shape_of_self(patch, device):
+    start, matrix, dense = (torch.ones(s, device=device).long() for s in [(1, 2), (4, 3), (3, 2)])
+    result = torch.addmm(start, matrix.to_sparse(), dense, beta=2.5, alpha=3.0)
+    assert_same_bytes(result, torch.full((4, 2), 11))
+    with pytest.raises(RuntimeError, match="in place"):
+        start.addmm_(matrix.to_sparse(), dense)
+    assert start.tolist() == [[1, 1]]
+
+
 @pytest.mark.parametrize("reduce", ["sum", "mean", "amax", "amin"])
 def test_sparse_mm_with_a_reduction(reduce):
     matrix = torch.tensor([[1.0, 0, -2], [0, 0, 0], [0, 4, 2]]).to_sparse_csr()

@@ -194,6 +194,22 @@ def test_histc_counts_past_the_precision_of_its_type(patch, device):
     assert x.histc(2, 0, 1).tolist() == [0, 1000]  # 999, rounded once
 
 
+def test_a_scalar_that_overflows_is_refused(patch, device):
+    with pytest.raises(RuntimeError, match="overflow"):
+        torch.zeros(2, device=device).half().scatter(0, torch.tensor([0], device=device), -1e9)
+
+
+def test_a_target_of_overlapping_windows_goes_to_pytorch(device):
+    x, ones = torch.zeros(6, device=device), torch.ones(4, 3, device=device)
+    with torchops.patch() as patch:
+        x.unfold(0, 3, 1).scatter_add_(1, torch.arange(3, device=device).expand(4, 3), ones)
+        x.unfold(0, 3, 1).put_(torch.tensor([1], device=device), 7 * ones[0, :1])
+        assert x.tolist() == [1, 7, 3, 3, 2, 1]
+        x.unfold(0, 2, 3).put_(torch.tensor([2], device=device), 9 * ones[0, :1])  # disjoint
+    assert x[3] == 9
+    assert patch.passed == {f"{op} (target overlaps itself)": 1 for op in ("scatter_add", "put")}
+
+
 BAD_INDEX = [
     lambda x, i: x.scatter_add_(0, i, torch.ones(2).to(x)),
     lambda x, i: x.scatter_(0, i, 1.0),
@@ -238,6 +254,7 @@ def test_a_bad_index_on_cuda_is_raised_later(patch, call):
         lambda x, i: x.index_add(0, i[:2], x),
         lambda x, i: x.put(i.int(), x),
         lambda x, i: torch.index_copy(x, 0, i, x, out=x.double()),
+        lambda x, i: x.byte().scatter(0, i, 300),
         lambda x, i: x.sum((0, 0)),
         lambda x, i: i.mean(),
         lambda x, i: x[:0].max(0),

@@ -69,6 +69,25 @@ bool is_named(const Tensor& tensor) {
   }
 }
 
+// As a view of overlapping windows does. PyTorch's own check sees only strides of 0.
+bool may_overlap_itself(const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided ||
+      at::has_internal_overlap(tensor) != at::MemOverlap::TooHard || tensor.numel() == 0) {
+    return false;
+  }
+  c10::SmallVector<std::pair<int64_t, int64_t>, 8> dims;
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    if (tensor.size(d) > 1) dims.emplace_back(tensor.stride(d), tensor.size(d));
+  }
+  std::ranges::sort(dims);
+  int64_t last = 0;  // the furthest offset that the finer dims reach
+  for (const auto& [stride, size] : dims) {
+    if (stride <= last) return true;
+    last += (size - 1) * stride;
+  }
+  return false;
+}
+
 // The override of one overload on one device.
 class Server {
  public:
@@ -113,11 +132,15 @@ class Server {
     if (!on_cpu_ && !kWithCuda) return "torchops was built without CUDA";
     if (!find_dtype(subject.scalar_type())) return c10::toString(subject.scalar_type());
     if (is_named(subject)) return "named tensor";
+    if (targets_ > 0 && may_overlap_itself(*call.target())) return "target overlaps itself";
     return covered_->rule.objection == nullptr ? nullptr : covered_->rule.objection(call);
   }
 
-  static void deliver(at::Tensor& result, const at::Tensor& target) {
+  void deliver(at::Tensor& result, const at::Tensor& target) const {
     if (result.is_same(target)) return;
+    TORCH_CHECK(first_target_ > 0 || result.sizes() == target.sizes(), covered_->rule.name,
+                ": a result of shape ", result.sizes(),
+                " cannot be written in place to self of shape ", target.sizes());
     prepare_out(target, result.sizes(), result.options());
     target.copy_(result);
     result = target;

@@ -126,6 +126,10 @@ void check_source_rows(const char* op, Terms& terms, int64_t rows) {
 
 at::Tensor reduce_terms(const at::Tensor& table, const Terms& terms, const ScatterOptions& options,
                         const at::Tensor& self, at::Tensor* positions) {
+  for (const at::Tensor* other : {&self, &terms.weights}) {
+    TORCH_CHECK(!other->defined() || other->dtype() == table.dtype(), options.op,
+                "(): expected dtype ", table.dtype(), " but got ", other->dtype());
+  }
   if (terms.offsets.defined()) return reduce_groups(table, terms, options, self, positions);
   if (table.is_cuda() && table.is_floating_point() && positions == nullptr && terms.count > 0 &&
       terms.slots > 0 && table.size(1) > 0) {

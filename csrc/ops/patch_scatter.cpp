@@ -21,8 +21,10 @@ Results scatter_slices(const Call& call, const ScatterOptions& options) {
 }
 
 at::Tensor value_as_source(const Call& call) {
-  return at::scalar_tensor(call[3].toScalar(), call.tensor(0).options())
-      .expand(call.tensor(2).sizes());
+  // Unlike scalar_tensor, fill_ refuses a value that the type cannot hold, as PyTorch's scatter
+  // does. It skips that check for one element on the CPU.
+  return at::full({2}, call[3].toScalar(), call.tensor(0).options())[0].expand(
+      call.tensor(2).sizes());
 }
 
 // The names that scatter's own `reduce` takes; the checks have refused any other.

@@ -86,6 +86,11 @@ void check_factors(const at::Tensor& left, const at::Tensor& right) {
   check_same_device(kProductOp, {left, right});
 }
 
+// The factor takes the tensor's type first, so that the product keeps it.
+at::Tensor scaled_by(const at::Tensor& tensor, const at::Scalar& factor) {
+  return factor.equal(1) ? tensor : tensor * at::scalar_tensor(factor, tensor.scalar_type());
+}
+
 // beta × self + alpha × left @ right as one exact sum. Alpha scales the sparse values.
 at::Tensor multiply_add(const at::Tensor& self, const at::Tensor& left, const at::Tensor& right,
                         const at::Scalar& beta, const at::Scalar& alpha) {
@@ -99,13 +104,12 @@ at::Tensor multiply_add(const at::Tensor& self, const at::Tensor& left, const at
     start = self.expand({left.size(0), right.size(1)}).resolve_conj().resolve_neg();
     if (transposed) start = start.t();
     // With beta = 0, a NaN in `self` does not spread.
-    start = beta.equal(0) ? at::Tensor() : beta.equal(1) ? start : start * beta;
+    start = beta.equal(0) ? at::Tensor() : scaled_by(start, beta);
   }
   const at::Tensor matrix = transposed ? right.t() : left;
   const at::Tensor values = stored_values(matrix);
-  at::Tensor product =
-      reduce_products(entries_by_row(matrix), alpha.equal(1) ? values : values * alpha,
-                      transposed ? left.t() : right, {kProductOp}, start);
+  at::Tensor product = reduce_products(entries_by_row(matrix), scaled_by(values, alpha),
+                                       transposed ? left.t() : right, {kProductOp}, start);
   if (!transposed) return product;
   return matrix.is_sparse() ? product.t() : product.t().contiguous();  // PyTorch's strides
 }
