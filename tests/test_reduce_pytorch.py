@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 from exact import COMPLEX, FLOATS, INTEGERS, assert_same_bytes, make_data
@@ -84,11 +83,16 @@ def test_unusual_arguments_take_the_operators_own_way(device):
         best = torchops.argreduce(tensor, dim, "max", keepdim)
         assert (total.item(), best.values.item(), best.indices.item()) == (20, 9, 1)
         assert (type(total), type(best.values)) == (type(tensor), type(tensor))
+    with pytest.raises(RuntimeError, match="dim"):
+        torchops.reduce_axis(x, [0.5])
+
+
+def test_dims_from_numpy():
+    np = pytest.importorskip("numpy")
+    x = torch.tensor([[2.0, 9, 9]])
     for dims in (np.int64(1), (np.int32(1),), range(2)):
         assert torchops.reduce_axis(x, dims).item() == 20
     assert torchops.argreduce(x, np.int64(1)).indices.item() == 1
-    with pytest.raises(RuntimeError, match="dim"):
-        torchops.reduce_axis(x, [0.5])
 
 
 def test_float8_is_read_where_pytorch_reads_it(device):

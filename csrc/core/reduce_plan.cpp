@@ -165,7 +165,10 @@ class Planner {
     if (can_run(Columns)) return Columns;
     const bool narrow = !problem_.is_along_rows() && problem_.kept[0].size < kWarpLanes &&
                         problem_.outputs >= kNarrowShortColumnsMinOutputs;
-    const int64_t most_terms = narrow ? kNarrowShortColumnsMaxTerms : kShortColumnsMaxTerms;
+    int64_t most_terms = narrow ? kNarrowShortColumnsMaxTerms : kShortColumnsMaxTerms;
+    if (is_sum(problem_.reduction) && problem_.out_type == DType::Float64) {
+      most_terms = kDoubleShortColumnsMaxTerms;
+    }
     return can_run(ShortColumns) && problem_.terms <= most_terms ? ShortColumns : Strided;
   }
 
@@ -245,6 +248,9 @@ class Planner {
       if (width < adjacent || (lanes == 1 && (packed || filling == 1)))
         width = kReduceThreads / lanes;
     }
+    plan_.grid.reads_whole_lines =
+        problem_.kept[0].stride == 1 &&
+        (width * bytes_ >= kWholeLinesMinBytes || reduced[plan_.run_axis].stride == width);
     const int64_t run_lanes = lesser(runs, greater<int64_t>(lanes / run_batches, 1));
     lay_out(width, lanes / run_lanes, run_lanes, pack, batch);
   }
@@ -257,7 +263,6 @@ class Planner {
     grid.run_lanes = ThreadCount::of(run_lanes);
     grid.teams = kReduceThreads / (grid.width.count * grid.lanes());
     grid.outputs_per_block = grid.teams * grid.width.count * pack;
-    grid.prefetches = grid.teams * grid.width.count * grid.lanes() < kBusyBlockMinThreads;
     grid.tiles = ceil_div(problem_.outputs, grid.outputs_per_block);
 
     const int64_t run_terms = problem_.reduced[plan_.run_axis].size;

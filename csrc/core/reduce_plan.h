@@ -65,7 +65,7 @@ struct ReduceGrid {
   ThreadCount width, term_lanes, run_lanes;
   int teams = 1;
   int outputs_per_block = 1;
-  bool prefetches = false;  // the next batch, to make up for threads that no team has room for
+  bool reads_whole_lines = false;  // or nearly, so they are best fetched whole
   int term_splits = 1, run_splits = 1;
   int64_t tiles = 1;
   // Of a run, and of an output. What a block counts fits an int.

@@ -41,6 +41,8 @@ inline constexpr int64_t kHostBoundMaxBytes = int64_t{32} << 20;
 inline constexpr int64_t kShortColumnsMaxTerms = 12;
 // Where few outputs are neighbours, the strided kernel also has lanes to merge.
 inline constexpr int64_t kNarrowShortColumnsMaxTerms = 64;
+// Four float64 sums leave a thread few registers for its loads.
+inline constexpr int64_t kDoubleShortColumnsMaxTerms = 7;
 // With fewer outputs, short_columns leaves most of the device idle while it loops.
 inline constexpr int64_t kNarrowShortColumnsMinOutputs = 1 << 16;
 // A warp across the columns reads whole cache lines.
@@ -51,6 +53,8 @@ inline constexpr int kStridedMinWidth = 256;
 inline constexpr int kBusyBlockMinThreads = 192;
 // Narrow types have the fewest bytes in flight, so they then give up the wide tile.
 inline constexpr int kNarrowStridedWidth = 64;
+// A tile this wide uses most of the lines that it touches.
+inline constexpr int64_t kWholeLinesMinBytes = 512;
 // An input this small comes from L2, where tiles one sector wide are fast enough to avoid a split.
 inline constexpr int64_t kNarrowTilesMaxBytes = int64_t{8} << 20;
 // Several reduced axes with a shorter innermost run are walked along their longest instead.

@@ -19,6 +19,13 @@ __device__ Word load_word(const ReduceJob& job, const char* address) {
   }
 }
 
+// Has L2 fetch the word's whole line. Misaligned warps would each ask memory for a part of it.
+__device__ inline uint32_t load_with_line(const char* address) {
+  uint32_t word;
+  asm volatile("ld.global.nc.L2::128B.b32 %0, [%1];" : "=r"(word) : "l"(address));
+  return word;
+}
+
 // Adds the terms at `position`, `position + lanes`, ... below `end`. They lie `jump` bytes apart.
 template <typename Reducer, int kColumns>
 __device__ void add_columns(const ReduceJob& job, const Reducer& reducer,
@@ -36,17 +43,17 @@ __device__ void add_columns(const ReduceJob& job, const Reducer& reducer,
   if constexpr (kColumns == 1) {
 #pragma unroll 1
     for (; position + (kBatch - 1) * lanes < end; position += kBatch * lanes) {
-      if (sizeof(Word) >= kWordBytes && job.grid.prefetches &&
-          position + (2 * kBatch - 1) * lanes < end) {
-#pragma unroll 4
-        for (int i = kBatch; i < 2 * kBatch; ++i) {
-          asm volatile("prefetch.global.L2 [%0];" ::"l"(address + i * jump));
-        }
-      }
       Word batch[kBatch];
+      if (sizeof(Word) == kWordBytes && job.grid.reads_whole_lines) {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i, address += jump) {
-        batch[i] = load_word<Reducer, Word>(job, address);
+        for (int i = 0; i < kBatch; ++i, address += jump) {
+          batch[i] = static_cast<Word>(load_with_line(address));
+        }
+      } else {
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i, address += jump) {
+          batch[i] = load_word<Reducer, Word>(job, address);
+        }
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) add(batch[i], i);
