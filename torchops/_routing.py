@@ -19,16 +19,24 @@ class Plan(NamedTuple):
     scratch_bytes: int
 
 
-def explain(op_name: str, *args: Any, **kwargs: Any) -> Plan:
-    """Return the plan of ``torch.ops.detops.<op_name>(*args, **kwargs)`` without running it.
+_INTERNAL_NAMES = {name: f"_{name}" for name in ("index_add", "index_reduce", "index_put")}
+
+
+def _unversioned(value: Any) -> Any:
+    """``.data`` has its own version counter, so autograd does not see an in-place call."""
+    return value.data if isinstance(value, torch.Tensor) else value
+
+
+def explain(op_name: str, /, *args: Any, **kwargs: Any) -> Plan:
+    """Return the plan of a call to the operator ``op_name`` without running it.
 
     A call that needs no kernel, such as one on empty tensors, has the strategy ``"none"``.
     """
-    op = getattr(torch.ops.detops, op_name, None)
-    if op is None:
-        raise ValueError(f"explain(): torch.ops.detops has no operator {op_name!r}")
-    # `.data` has its own version counter, so autograd does not see an in-place call.
-    args = tuple(arg.data if isinstance(arg, torch.Tensor) else arg for arg in args)
+    op = getattr(torch.ops.detops, _INTERNAL_NAMES.get(op_name, op_name), None)
+    if not isinstance(op, torch._ops.OpOverloadPacket):
+        raise ValueError(f"explain(): torchops has no operator {op_name!r}")
+    args = tuple(map(_unversioned, args))
+    kwargs = {name: _unversioned(value) for name, value in kwargs.items()}
     _C.begin_explaining()
     try:
         op(*args, **kwargs)

@@ -3,7 +3,7 @@
 
 #include "core/deposit.h"
 #include "core/plan.h"
-#include "core/thresholds_deposit.h"
+#include "core/thresholds.h"
 
 namespace torchops {
 

@@ -8,7 +8,7 @@
 
 #include "core/bounded_sum.h"
 #include "core/exact_sum.h"
-#include "core/thresholds_reduce.h"
+#include "core/thresholds.h"
 
 namespace torchops {
 namespace {

@@ -1,7 +1,7 @@
 #include "core/scatter_plan.h"
 
 #include "core/scatter_strategies.h"
-#include "core/thresholds_scatter.h"
+#include "core/thresholds.h"
 
 namespace torchops {
 namespace {

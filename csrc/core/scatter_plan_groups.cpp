@@ -4,7 +4,7 @@
 
 #include "core/scatter_geometry.h"
 #include "core/scatter_strategies.h"
-#include "core/thresholds_scatter.h"
+#include "core/thresholds.h"
 
 namespace torchops {
 namespace {

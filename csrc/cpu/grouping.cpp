@@ -1,6 +1,6 @@
 #include "cpu/grouping.h"
 
-#include "core/thresholds_cpu_scatter.h"
+#include "core/thresholds.h"
 #include "cpu/scatter_rows.h"
 #include "cpu/sum_lanes.h"
 

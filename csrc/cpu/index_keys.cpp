@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "core/thresholds_elementwise.h"
+#include "core/thresholds.h"
 #include "cpu/runtime.h"
 
 namespace torchops::cpu {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/thresholds_permutation.h"
+#include "core/thresholds.h"
 #include "cpu/runtime.h"
 
 namespace torchops::cpu {

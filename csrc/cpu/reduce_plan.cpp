@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/thresholds_reduce.h"
+#include "core/thresholds.h"
 #include "cpu/reduce.h"
 #include "cpu/reduce_tiles.h"
 

@@ -1,6 +1,6 @@
 #include "cpu/rescale.h"
 
-#include "core/thresholds_elementwise.h"
+#include "core/thresholds.h"
 #include "cpu/runtime.h"
 
 namespace torchops::cpu {

@@ -5,7 +5,7 @@
 #include <array>
 
 #include "core/scatter_plan.h"
-#include "core/thresholds_cpu_scatter.h"
+#include "core/thresholds.h"
 #include "cpu/scatter_reducers.h"
 #include "cpu/scatter_rows.h"
 #include "cpu/scatter_strategies.h"

@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "core/scatter_plan.h"
-#include "core/thresholds_cpu_scatter.h"
+#include "core/thresholds.h"
 #include "cpu/scatter.h"
 #include "cpu/scatter_keys.h"
 #include "cpu/scatter_strategies.h"

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/thresholds_cpu_scatter.h"
+#include "core/thresholds.h"
 #include "cpu/scatter_gather.h"
 #include "cpu/scatter_strategies.h"
 

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <utility>
 
-#include "core/thresholds_cpu_scatter.h"
+#include "core/thresholds.h"
 #include "cpu/scatter.h"
 
 namespace torchops::cpu {

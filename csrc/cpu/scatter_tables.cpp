@@ -9,7 +9,7 @@
 #include <bit>
 #include <span>
 
-#include "core/thresholds_cpu_scatter.h"
+#include "core/thresholds.h"
 #include "cpu/scatter.h"
 #include "cpu/scatter_keys.h"
 #include "cpu/scatter_reducers.h"

@@ -1,5 +1,5 @@
 // The transpose of a scatter: every update copies the row of its key.
-#include "core/thresholds_cpu_scatter.h"
+#include "core/thresholds.h"
 #include "cpu/scatter.h"
 #include "cpu/scatter_keys.h"
 #include "cpu/scatter_rows.h"

@@ -1,4 +1,4 @@
-#include "core/thresholds_elementwise.h"
+#include "core/thresholds.h"
 #include "cuda/index_keys.h"
 #include "cuda/launch.cuh"
 #include "cuda/report_fault.cuh"

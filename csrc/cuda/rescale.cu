@@ -1,5 +1,5 @@
 // One pass that multiplies by a scalar or divides by counts.
-#include "core/thresholds_elementwise.h"
+#include "core/thresholds.h"
 #include "cuda/launch.cuh"
 #include "cuda/rescale.h"
 

@@ -1,7 +1,7 @@
 #include "ops/patch_gather.h"
 
 #include "core/scatter_strategies.h"
-#include "core/thresholds_scatter.h"
+#include "core/thresholds.h"
 #include "cpu/scatter.h"
 #include "cuda/scatter.h"
 #include "ops/allocation.h"

@@ -2,7 +2,7 @@
 
 #include <ATen/TensorIterator.h>
 
-#include "core/thresholds_folding.h"
+#include "core/thresholds.h"
 #include "cuda/transpose.h"
 #include "ops/cuda_call.h"
 #include "ops/dtype.h"

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "core/thresholds_folding.h"
+#include "core/thresholds.h"
 #include "ops/int_arrays.h"
 #include "ops/rearrange.h"
 #include "ops/routing.h"

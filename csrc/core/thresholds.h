@@ -1,0 +1,206 @@
+// Every cutoff between strategies, with its reason. They change speed, never result bits.
+#pragma once
+
+#include <cstdint>
+
+namespace torchops::thresholds {
+
+// ---- CUDA scatter strategies. Set on an H100, with `./dev sweep --family scatter`.
+
+// Up to here, every block reading the whole index costs less than a second launch.
+inline constexpr int64_t kOwnedMaxScannedUpdates = 32768;
+// Less where finding an update's row takes divisions.
+inline constexpr int64_t kOwnedMaxScannedUpdatesOfRows = 16384;
+// Beyond this, a skewed index leaves too much of a call to the few blocks that own its slots.
+inline constexpr int64_t kOwnedMaxElements = 1 << 21;
+// A table costs the same for an empty cell as for a full one; more rounds of them lose to a gather.
+inline constexpr int64_t kOwnedMaxWaves = 2;
+// Tiles this narrow still fill a 32-byte sector with float32, and spread a hot row over blocks.
+inline constexpr int64_t kOwnedTileColumns = 8;
+// A row of a per-element index is read once for each tile that it spans.
+inline constexpr int64_t kOwnedMaxTilesPerRow = 3;
+
+// Each block clears and merges its own table; fewer elements than this do not repay that.
+inline constexpr int64_t kTableMinBlockElements = 8192;
+inline constexpr int64_t kTableMinBlockElementsPerCell = 4;
+
+// Larger tables have few replicas and are slow to merge, so they need this many elements for each
+// of their bytes to beat partitioning.
+inline constexpr int64_t kSmallTableBytes = 24 << 10;
+inline constexpr int64_t kLargeTableMinElementsPerByte = 12;
+
+// Partitioning copies every element with its cell number. Wider rows are cheaper to gather.
+inline constexpr int64_t kPartitionMaxRowBytes = 32;
+// With fewer elements, one block can take them all about as soon as several could merge.
+inline constexpr int64_t kPartitionMinSplitElements = 1 << 16;
+inline constexpr int64_t kPartitionMinPartElements = 8192;
+
+// More tiles for a slab would cut its chunks into segments of a few elements.
+inline constexpr int64_t kSlabWaves = 2;
+// A slab's tables take as long as sorting about this many elements.
+inline constexpr int64_t kSlabMinElements = 1 << 20;
+
+// Tables visit every output, so they suit only targets with an update for every few cells.
+inline constexpr int64_t kTableMaxKeysPerUpdate = 16;
+
+// The slab of a table that a gather of its rows keeps in the cache, for each multiprocessor.
+inline constexpr int64_t kTakeCachedBytes = 192 << 10;
+
+// Up to here one counting launch beats the radix sort's many; beyond, its random writes and hot
+// counters cost more.
+inline constexpr int64_t kCountedMaxUpdates = 1 << 19;
+
+// Few keys make the counters hot, which costs more than the sort sooner.
+inline constexpr int64_t kCountedFewKeys = 1024;
+inline constexpr int64_t kCountedMaxUpdatesOfFewKeys = 1 << 18;
+// What a block can fetch into the cache in the shadow of its counting.
+inline constexpr int64_t kPrefetchedBytesPerBlock = 192 << 10;
+
+// With more keys than this for each update, only the keys that occur become groups. Out of place
+// that takes a copy first, so it starts later.
+inline constexpr int64_t kSparseKeysPerUpdateInPlace = 2;
+inline constexpr int64_t kSparseKeysPerUpdate = 8;
+
+// A call waits for its longest probe sequence, so a hash table is kept nearly empty up to this
+// size.
+inline constexpr int64_t kRoomyHashEntries = 1 << 16;
+
+// One thread walks a short group, so the limit grows with the time that the whole call takes.
+inline constexpr int64_t kMinShortRows = 32;
+inline constexpr int64_t kMaxShortRows = 256;
+// A block's share of a long group, for each of its threads: enough to repay merging.
+inline constexpr int64_t kMinChunkRowsPerThread = 64;
+inline constexpr int64_t kMaxChunkRowsPerThread = 256;
+// Partial sums may take this much scratch, or as much as the order of the updates.
+inline constexpr int64_t kPartialBytes = 512 << 10;
+// With fewer updates, a block redoes any unproved sum alone, which saves a launch.
+inline constexpr int64_t kRedoMinUpdates = 1 << 15;
+
+// ---- When a scatter's operands are worth rearranging.
+
+// Memory is read in sectors of this size, so a row whose elements lie further apart wastes most
+// of each one.
+inline constexpr int64_t kSectorBytes = 32;
+// Smaller operands stay in cache, where that waste costs less than the launch of a copy.
+inline constexpr int64_t kRearrangeMinElements = 1 << 20;
+// A larger table than this many times the updates is never copied for speed, so that the cost of
+// a call in place follows its updates.
+inline constexpr int64_t kRearrangeMaxTablePerUpdate = 2;
+// A thinner matrix leaves most of each transposed tile empty.
+inline constexpr int64_t kTransposeMinSide = 16;
+// A GPU scatters column by column without any copy if each column's slots fit in shared memory,
+// and there are enough columns to give each multiprocessor one.
+inline constexpr int64_t kByColumnMaxSlots = 4096;
+inline constexpr int64_t kByColumnMinColumns = 128;
+
+// ---- The elementwise steps around a scatter.
+
+// Fewer elements do not repay waking a CPU thread; PyTorch's own elementwise grain.
+inline constexpr int64_t kElementwiseGrain = 32768;
+// A block's size, and the elements that each thread takes so that several loads are in flight.
+inline constexpr int kElementwiseThreads = 256;
+inline constexpr int kElementwisePerThread = 4;
+
+// ---- CPU scatter strategies.
+
+// Waking a thread costs about as much as adding this many elements.
+inline constexpr int64_t kCpuScatterElementsPerThread = 1 << 15;
+// With more keys per update than this, visiting every key costs more than sorting the updates.
+inline constexpr int64_t kCpuDenseMaxKeysPerUpdate = 8;
+// A wider row repays its share of a grouping, and fills whole cache lines when gathered.
+inline constexpr int64_t kCpuTableMaxWidth = 15;
+// A larger table misses the processor's nearer caches at every update.
+inline constexpr int64_t kCpuTableMaxElements = 1 << 18;
+// A thread clears and merges its own table; fewer updates do not repay that.
+inline constexpr int64_t kCpuTableMinUpdatesPerKey = 2;
+// A table for one range of keys fits the second-level cache.
+inline constexpr int64_t kCpuRangeTableElements = 1 << 15;
+// Short slices share a table up to this size, which fits the first-level cache.
+inline constexpr int64_t kCpuSliceTableElements = 1 << 10;
+// One thread can write to this many places in turn without missing its TLB.
+inline constexpr int64_t kCpuPartitionBuckets = 256;
+// Groups up to this long are never split: merging the pieces would cost as much as adding them.
+inline constexpr int64_t kCpuUnsplitGroupUpdates = 256;
+// A larger pool of exact accumulators takes more memory and time than grouping the updates.
+inline constexpr int64_t kCpuExactPoolBytesPerUpdate = 12;
+
+// ---- Reductions. The CUDA ones were set on an H100, with `./dev sweep --family reduce`.
+
+// Below this, a row has too few 16-byte packs to repay a team of lanes.
+inline constexpr int64_t kRowsMinBytes = 64;
+// The ends of a misaligned row are read element by element, which shows up to here.
+inline constexpr int64_t kMisalignedRowsMinBytes = 512;
+// Staged rows are read element by element throughout, so narrow types leave them sooner.
+inline constexpr int64_t kMisalignedRowsMinTerms = 128;
+// A thread's share of a row, in batches of loads, before a second lane is worth its setup.
+inline constexpr int64_t kRowsMinBatches = 2;
+// A thread's share of a long row, in batches of loads. Longer shares leave a ragged last wave.
+inline constexpr int64_t kRowsMaxBatches = 8;
+// With this many waves of blocks, the last one hardly shows.
+inline constexpr int64_t kRowsWaves = 8;
+// A thread's share of a staged row, in bytes.
+inline constexpr int64_t kShortRowsLaneBytes = 64;
+// A split costs one or two more launches, which is the latency of about this many batches.
+inline constexpr int64_t kUnsplitMaxBatches = 8;
+// Each thread of a split block has at least this many batches to repay its merges.
+inline constexpr int64_t kSplitMinBatches = 2;
+// If one wave of blocks would fill less than this share of the device, take several waves.
+inline constexpr int64_t kOneWaveMinPercent = 85;
+inline constexpr int64_t kSplitWaves = 4;
+// Shorter blocks do not repay the launches that this adds.
+inline constexpr int64_t kSplitWavesMinBatches = 24;
+// More outputs would need too much scratch for that.
+inline constexpr int64_t kSplitWavesMaxOutputs = 1 << 15;
+// One block merges this many partial results in about the time of a launch.
+inline constexpr int64_t kLastBlockMaxPartials = 8192;
+// One block redoes this many terms in less than ten times the call's usual time.
+inline constexpr int64_t kLastBlockMaxRedoTerms = 1 << 18;
+// Reading this much takes no longer than launching, so fewer launches beat more blocks.
+inline constexpr int64_t kHostBoundMaxBytes = int64_t{32} << 20;
+// With more terms, the strided kernel has enough loads in flight for one output a thread.
+inline constexpr int64_t kShortColumnsMaxTerms = 12;
+// Where few outputs are neighbours, the strided kernel also has lanes to merge.
+inline constexpr int64_t kNarrowShortColumnsMaxTerms = 64;
+// Four float64 sums leave a thread few registers for its loads.
+inline constexpr int64_t kDoubleShortColumnsMaxTerms = 7;
+// With fewer outputs, short_columns leaves most of the device idle while it loops.
+inline constexpr int64_t kNarrowShortColumnsMinOutputs = 1 << 16;
+// A warp across the columns reads whole cache lines.
+inline constexpr int kColumnsMinWidth = 32;
+// Misaligned columns share their edge sectors with the next tile, so their tiles are wider.
+inline constexpr int kStridedMinWidth = 256;
+// With fewer of a block's threads at work, their loads leave memory idle.
+inline constexpr int kBusyBlockMinThreads = 192;
+// Narrow types have the fewest bytes in flight, so they then give up the wide tile.
+inline constexpr int kNarrowStridedWidth = 64;
+// A tile this wide uses most of the lines that it touches.
+inline constexpr int64_t kWholeLinesMinBytes = 512;
+// An input this small comes from L2, where tiles one sector wide are fast enough to avoid a split.
+inline constexpr int64_t kNarrowTilesMaxBytes = int64_t{8} << 20;
+// Several reduced axes with a shorter innermost run are walked along their longest instead.
+inline constexpr int64_t kStridedMinRun = 8;
+
+// On the CPU, a shorter row does not repay merging its vector lanes.
+inline constexpr int64_t kCpuRowsMinTerms = 16;
+// The lanes of a sum, but for one in float64, are cheaper to merge.
+inline constexpr int64_t kCpuSumRowsMinTerms = 6;
+// Fewer elements do not repay setting up a tile, so tiles then follow the longest kept axis.
+inline constexpr int64_t kCpuTileMinElements = 512;
+// With this many tiles each, threads are balanced well enough without splitting any.
+inline constexpr int64_t kCpuTilesPerThread = 8;
+
+// ---- ExactSum and the distributed sums.
+
+// Each worker clears and merges its own copy of the sums; fewer terms a digit do not repay that.
+inline constexpr int64_t kDepositMinTermsPerCell = 8;
+// Two blocks' tables then fit in a multiprocessor of an A100 or H100.
+inline constexpr int64_t kDepositMaxTableBytes = 80 * 1024;
+// Tens of microseconds on one core, which repays waking another thread.
+inline constexpr int64_t kDepositCpuGrain = 16384;
+
+// ---- Permutations.
+
+// About 40 µs of work on one core, which repays waking another thread.
+inline constexpr int64_t kPermutationCpuGrain = 16384;
+
+}  // namespace torchops::thresholds
