@@ -116,7 +116,10 @@ def test_the_caches_keep_patched_and_stock_code_apart_and_softmax_stays_fused():
 
 
 SCRIPT = """
-import sys, torch, helper
+import atexit, pickle, sys, torch, helper
+
+class Checkpoint: pass
+atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Checkpoint()))).__name__))
 
 library = torch.library.Library("vendor", "DEF")
 library.define("twice(Tensor x) -> Tensor")
@@ -139,10 +142,11 @@ def test_run_reports_even_when_the_script_fails(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stdout) == (1, "__main__ ['--strict', '--', '-h'] 2.0\n")
+    assert done.returncode == 1
+    assert done.stdout == "__main__ ['--strict', '--', '-h'] 2.0\nCheckpoint\n"
     error, report = (" ".join(part.split()) for part in done.stderr.split("torchops report"))
     assert error.endswith("KeyError: 'from the script'")
-    assert "runpy" not in error
+    assert "_run.py" not in error
     assert report.startswith("served by torchops:")
     assert report.endswith(
         "passed on to PyTorch: 1 sum (SparseCPU tensor) "

@@ -2,10 +2,12 @@
 
 import argparse
 import atexit
-import runpy
+import builtins
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 
 import torch
 
@@ -40,8 +42,13 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 def _run_script(script: str) -> int:
     """Run it as ``python script`` would, and return its exit status."""
+    # runpy would take the module away again, while threads and exit handlers still pickle from it.
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    script = str(Path(script).absolute())
+    loader = SourceFileLoader("__main__", script)
+    vars(module).update(__file__=script, __loader__=loader, __builtins__=builtins)
     try:
-        runpy.run_path(script, run_name="__main__")
+        exec(loader.source_to_code(loader.get_data(script), script), vars(module))
     except SystemExit as request:
         if request.code is not None and not isinstance(request.code, int):
             print(request.code, file=sys.stderr)
