@@ -14,6 +14,7 @@ import torch.distributed as dist
 from exact import DATA_KINDS, FLOATS, assert_same_bytes, make_data
 from exact_columns import column_sums
 from ranks import LOOPBACK, Processes, Ranks
+from torch.autograd import forward_ad
 
 import torchops
 from torchops import distributed
@@ -282,6 +283,24 @@ def test_a_bad_index_on_the_last_rank(ranks, dtype):
     for outcome in ranks.outcomes(distributed.scatter_add, shards):
         assert isinstance(outcome, IndexError)
         assert f"failed on rank {ranks.size - 1}" in str(outcome)
+
+
+def sum_with_a_tangent(x, group):
+    with forward_ad.dual_level():
+        return distributed.reduce_axis(forward_ad.make_dual(x, x), 0, group=group)
+
+
+def all_reduce_of_sparse(x, group):
+    return distributed.all_reduce(x.to_sparse(), group)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"), [(sum_with_a_tangent, "forward-mode"), (all_reduce_of_sparse, "sparse")]
+)
+def test_what_is_not_supported_is_named(three, function, cause):
+    for outcome in three.outcomes(function, [(X,)] * 3):
+        assert isinstance(outcome, NotImplementedError)
+        assert cause in str(outcome)
 
 
 def default_shard(group):

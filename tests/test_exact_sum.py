@@ -199,3 +199,18 @@ def test_bad_arguments():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_a_sum_filled_in_inference_mode_takes_more_terms_outside(device):
+    terms = torch.tensor([1.0, torch.inf], device=device)
+    with torch.inference_mode():
+        total = torchops.ExactSum(2, device=device).add(terms)
+    total.merge(torchops.ExactSum(2, device=device).add(terms)).add(terms)
+    assert total.round().tolist() == [3, torch.inf]
+
+
+def test_arguments_that_are_not_tensors_are_named():
+    with pytest.raises(TypeError, match="the terms must be a tensor, got list"):
+        torchops.ExactSum(2).add([1.0, 2.0])
+    with pytest.raises(TypeError, match="index must be a tensor, got list"):
+        torchops.ExactSum(2).scatter_add(0, [0], torch.ones(1))

@@ -235,3 +235,20 @@ def test_accepts_and_refuses_the_shapes_that_pytorch_does(device, shapes, dim):
 
     for name in ("scatter_add", "index_add", "index_put"):
         assert outcome(torchops, name, device) == outcome(torch, name, "cpu"), name
+
+
+def test_overlapping_windows_are_refused_in_place(device):
+    base, ones = torch.zeros(6, device=device), torch.ones(4, 3, device=device)
+    index = torch.arange(3, device=device).expand(4, 3)
+    with pytest.raises(RuntimeError, match="may share a memory location"):
+        torch.ops.detops.scatter_add_(base.unfold(0, 3, 1), 1, index, ones)
+    assert not base.any()
+    torch.ops.detops.scatter_add_(base.unfold(0, 2, 4), 1, index[:2, :2], ones)
+    assert base.tolist() == [1, 1, 0, 0, 1, 1]
+
+
+def test_an_alpha_that_needs_a_gradient_is_refused():
+    alpha, ones = torch.tensor(2.0, requires_grad=True), torch.ones(1)
+    with pytest.raises(RuntimeError, match="alpha has no gradient"):
+        torchops.index_add(ones, 0, torch.tensor([0]), ones, alpha=alpha)
+    assert torchops.index_add(ones, 0, torch.tensor([0]), ones, alpha=alpha.detach()) == 3

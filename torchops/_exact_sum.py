@@ -40,6 +40,15 @@ def _folded(tensor: torch.Tensor, first: int, end: int) -> torch.Tensor:
     return tensor.reshape([math.prod(part) for part in parts])
 
 
+def _updatable(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone() if tensor.is_inference() else tensor
+
+
+def _check_is_tensor(op: str, name: str, value: object) -> None:
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{op}(): {name} must be a tensor, got {type(value).__name__}")
+
+
 class ExactSum:
     """A tensor of sums that are exact until ``round``, and start at zero.
 
@@ -105,6 +114,7 @@ class ExactSum:
     def scatter_add(self, dim: int, index: torch.Tensor, src: torch.Tensor) -> "ExactSum":
         """Add ``src`` as ``Tensor.scatter_add_`` would. A bad index raises and changes nothing."""
         self._check_terms("scatter_add", src)
+        _check_is_tensor("scatter_add", "index", index)
         dim = wrapped_dim("scatter_add", dim, len(self.shape))
         if index.device != self.device:
             raise RuntimeError(f"scatter_add(): index is on {index.device}, not on {self.device}")
@@ -165,6 +175,7 @@ class ExactSum:
         self._additions = 1
 
     def _check_terms(self, op: str, terms: torch.Tensor) -> None:
+        _check_is_tensor(op, "the terms", terms)
         if (terms.dtype, terms.device) != (self.dtype, self.device):
             raise RuntimeError(
                 f"{op}(): expected terms of {self.dtype} on {self.device}, "
@@ -186,6 +197,11 @@ class ExactSum:
     def _reserve(self, low_bit: int, bound: int, end_limb: int, has_specials: bool) -> None:
         """Make room to add multiples of 2^low_bit that total at most ``bound``."""
         sums = self._sums
+        if not torch.is_inference_mode_enabled():  # Inference tensors cannot be updated here.
+            sums = sums._replace(
+                digits=_updatable(sums.digits),
+                specials=None if sums.specials is None else _updatable(sums.specials),
+            )
         if bound > 0:
             low_bit = min(low_bit, self._low_bit) if self._bound else low_bit
             bound += self._bound

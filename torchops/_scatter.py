@@ -72,6 +72,8 @@ def index_add(
 
     The terms are ``alpha * source``, with ``alpha`` and each product rounded to the dtype.
     """
+    if isinstance(alpha, Tensor) and alpha.requires_grad and torch.is_grad_enabled():
+        raise RuntimeError("index_add(): alpha has no gradient; multiply source by it instead")
     factor = alpha.item() if isinstance(alpha, Tensor) else alpha
     result = _index_add(input, dim, index, source, factor)
     return result if out is None else _write_out("index_add", result, out)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 import torch.distributed as dist
+from torch.autograd import forward_ad
 
 from ._agreement import Agreement
 from ._eager import never_compiled
@@ -37,6 +38,7 @@ def scatter_add(
     ``self`` is the same on every rank, and counts once.
     """
     with Agreement("scatter_add", group, self) as ranks:
+        _refuse_tangents("scatter_add", self, src)
         dim = wrapped_dim("scatter_add", dim, self.dim())
         ranks.call = f"self of shape {list(self.shape)}, dim {dim}"
         ranks.shard = _shard_shape("index", index, dim) if index.numel() else ""
@@ -68,6 +70,7 @@ def reduce_axis(
     with Agreement("reduce_axis", group, x) as ranks:
         if reduce not in ("sum", "mean"):
             raise ValueError(f"reduce_axis(): reduce must be 'sum' or 'mean', got {reduce!r}")
+        _refuse_tangents("reduce_axis", x)
         dims = wrapped_dims("reduce_axis", dim, x.dim())
         ranks.call = f"dims {dims}, {reduce}, keepdim={keepdim}"
         ranks.shard = _shard_shape("x", x, dims[0] if dims else 0)
@@ -163,6 +166,11 @@ def all_reduce_hook(group: Group, bucket: GradBucket) -> torch.futures.Future[to
     return done
 
 
+def _refuse_tangents(op: str, *tensors: torch.Tensor) -> None:
+    if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise NotImplementedError(f"{op}(): forward-mode derivatives are not supported")
+
+
 def _shard_shape(name: str, shard: torch.Tensor, dim: int) -> str:
     sizes = ("*" if each == dim else str(size) for each, size in enumerate(shard.shape))
     return f"with {name} of shape [{', '.join(sizes)}]"
@@ -204,6 +212,8 @@ def _integer_total(ranks: Agreement, local: torch.Tensor) -> torch.Tensor:
 def _agree_on_terms(op: str, tensor: torch.Tensor, group: Group) -> Agreement:
     with Agreement(op, group, tensor) as ranks:
         ranks.call = f"shape {list(tensor.shape)}"
+        if tensor.layout != torch.strided:
+            raise NotImplementedError(f"{op}(): not implemented for layout {tensor.layout}")
         if any(
             size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
         ):

@@ -11,6 +11,7 @@
 
 #include "ops/cuda_call.h"
 #include "ops/dtype.h"
+#include "ops/scatter_checks.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -67,25 +68,6 @@ bool is_named(const Tensor& tensor) {
   } else {
     return false;
   }
-}
-
-// As a view of overlapping windows does. PyTorch's own check sees only strides of 0.
-bool may_overlap_itself(const at::Tensor& tensor) {
-  if (tensor.layout() != at::kStrided ||
-      at::has_internal_overlap(tensor) != at::MemOverlap::TooHard || tensor.numel() == 0) {
-    return false;
-  }
-  c10::SmallVector<std::pair<int64_t, int64_t>, 8> dims;
-  for (int64_t d = 0; d < tensor.dim(); ++d) {
-    if (tensor.size(d) > 1) dims.emplace_back(tensor.stride(d), tensor.size(d));
-  }
-  std::ranges::sort(dims);
-  int64_t last = 0;  // the furthest offset that the finer dims reach
-  for (const auto& [stride, size] : dims) {
-    if (stride <= last) return true;
-    last += (size - 1) * stride;
-  }
-  return false;
 }
 
 // The override of one overload on one device.

@@ -103,6 +103,24 @@ int64_t check_scatter(const at::Tensor& self, int64_t dim, const at::Tensor& ind
   return dim;
 }
 
+bool may_overlap_itself(const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided ||
+      at::has_internal_overlap(tensor) != at::MemOverlap::TooHard || tensor.numel() == 0) {
+    return false;
+  }
+  c10::SmallVector<std::pair<int64_t, int64_t>, 8> dims;
+  for (int64_t d = 0; d < tensor.dim(); ++d) {
+    if (tensor.size(d) > 1) dims.emplace_back(tensor.stride(d), tensor.size(d));
+  }
+  std::ranges::sort(dims);
+  int64_t last = 0;  // the furthest offset that the finer dims reach
+  for (const auto& [stride, size] : dims) {
+    if (stride <= last) return true;
+    last += (size - 1) * stride;
+  }
+  return false;
+}
+
 at::Tensor output_for(const char* op, const at::Tensor& self, const at::Tensor& out,
                       std::initializer_list<std::reference_wrapper<const at::Tensor>> inputs) {
   if (!out.defined()) return allocate_tensor(self.sizes(), self.scalar_type(), self.device());
@@ -113,6 +131,9 @@ at::Tensor output_for(const char* op, const at::Tensor& self, const at::Tensor& 
     at::assert_no_partial_overlap(out, self);
   }
   at::assert_no_internal_overlap(out);
+  TORCH_CHECK(!may_overlap_itself(out), op, "(): elements of the written-to tensor, with shape ",
+              out.sizes(), " and strides ", out.strides(),
+              ", may share a memory location; clone() it first");
   for (const at::Tensor& input : inputs) at::assert_no_overlap(out, input);
   return out;
 }

@@ -39,7 +39,10 @@ void check_index_fits(const char* op, const at::Tensor& index, const char* name,
 int64_t check_scatter(const at::Tensor& self, int64_t dim, const at::Tensor& index,
                       const at::Tensor& src, const ScatterOptions& options);
 
-// A new contiguous tensor like `self`, or else `out`, refused if it overlaps itself or one of
+// As a view of overlapping windows does. PyTorch's own check sees only strides of 0.
+bool may_overlap_itself(const at::Tensor& tensor);
+
+// A new contiguous tensor like `self`, or else `out`, refused if it overlaps itself, or one of
 // `inputs` in a way that PyTorch refuses.
 at::Tensor output_for(const char* op, const at::Tensor& self, const at::Tensor& out,
                       std::initializer_list<std::reference_wrapper<const at::Tensor>> inputs);
