@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
-import importlib
+import importlib.util
+import multiprocessing
 import statistics
+import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,7 @@ from torchops._tools import timing
 aten, detops = torch.ops.aten, torch.ops.detops
 
 TURNS = 21
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 class Modes:
@@ -48,13 +52,13 @@ def extra_micros(call, baseline):
     )
 
 
-def retime_in_turns(row, ours, stock, deterministic=None, calls=100):
+def retime_in_turns(row, ours, stock, deterministic=None, calls=100, steps_per_call=1):
     """These calls are bound by the host, whose speed drifts by more than their differences."""
     contenders = [call for call in (ours, stock, deterministic) if call]
 
     def micros(call):
-        call()  # switches the mode
-        return timing.batch_micros(call, calls)
+        call()  # switches the mode, or wakes the process
+        return timing.batch_micros(call, calls) / steps_per_call
 
     turns = [[micros(call) for call in contenders] for _ in range(TURNS)]
     row.ours, row.default["torch"], *rest = map(statistics.median, zip(*turns, strict=True))
@@ -119,49 +123,92 @@ MODELS = {
     "moe-loop": "mixture_of_experts",
 }
 # torch.compile takes no sparse tensors, no double backward and no loop over the chosen experts.
-COMPILABLE = ["gcn", "sage", "gat", "gcn-large", "moe", "recommender"]
+COMPILABLE = ["gcn", "sage", "gat", "gcn-large", "recommender", "moe"]
 NEEDS = {"graph_networks": "torch_geometric", "mixture_of_experts": "transformers"}
+MODES = ("patched", "stock", "deterministic")
+STEPS_PER_REQUEST = 3
+
+
+def load(name):
+    """A function that makes the model's trainer, and the context manager of each of MODES."""
+    if str(EXAMPLES) not in sys.path:
+        sys.path.append(str(EXAMPLES))
+    example, training = map(importlib.import_module, (MODELS[name], "training"))
+    patched = getattr(example, "complete_recipe", torchops.patch)
+    modes = patched, contextlib.nullcontext, training.deterministic
+    return functools.partial(training.Trainer, example.MODELS[name]), modes
 
 
 @pytest.fixture
-def time_steps(compare, call_in, device, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+def name(request):
+    package = NEEDS.get(MODELS[request.param], "torch")
+    if importlib.util.find_spec(package) is None:
+        pytest.skip(f"needs {package}")
+    return request.param
 
-    def run(name, compiled):
-        pytest.importorskip(NEEDS.get(MODELS[name], "torch"))
-        example, training = map(importlib.import_module, (MODELS[name], "training"))
 
-        def steps_in(mode):
-            return call_in(mode, training.Trainer(example.MODELS[name], device, compiled).step)
+def compare_steps(compare, ours, stock, deterministic, check):
+    row = compare(ours, check=check, default=stock, peers={"deterministic": deterministic})
+    row.deterministic = row.peers.pop("deterministic")
+    return row
 
-        first_loss = training.Trainer(example.MODELS[name], device).step()
-        ours = steps_in(getattr(example, "complete_recipe", torchops.patch))
-        stock, deterministic = steps_in(contextlib.nullcontext), steps_in(training.deterministic)
-        row = compare(
-            ours,
-            check=lambda loss: torch.testing.assert_close(loss, first_loss, rtol=1e-2, atol=0),
-            default=stock,
-            peers={"deterministic": deterministic},
-        )
-        row.deterministic = row.peers.pop("deterministic")
-        if not compiled:  # Every switch would compile again.
-            retime_in_turns(row, ours, stock, deterministic, calls=1 if "moe" in name else 2)
-        row.required = 1 if name == "gcn-large" and not compiled else 1 / 1.1
-        row.require("speedup", row.speedup, at_least=row.required)
-        row.require("speedup over deterministic", row.deterministic_speedup, at_least=1)
 
-    return run
+def require_speed(row, over_stock=1 / 1.1):
+    row.required = over_stock
+    row.require("speedup", row.speedup, at_least=over_stock)
+    row.require("speedup over deterministic", row.deterministic_speedup, at_least=1)
+
+
+def assert_same_loss(loss, expected):
+    assert float(loss) == pytest.approx(float(expected), rel=1e-2)
 
 
 @pytest.mark.cuda
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
-def test_eager_step(time_steps, name):
-    time_steps(name, compiled=False)
+@pytest.mark.parametrize("name", MODELS, indirect=True)
+def test_eager_step(compare, call_in, device, name):
+    make_trainer, modes = load(name)
+    first_loss = make_trainer(device).step()
+    steps = [call_in(mode, make_trainer(device).step) for mode in modes]
+    row = compare_steps(compare, *steps, check=lambda loss: assert_same_loss(loss, first_loss))
+    retime_in_turns(row, *steps, calls=1 if "moe" in name else 2)
+    require_speed(row, 1 if name == "gcn-large" else 1 / 1.1)
+
+
+class Worker:
+    """Runs in a process of its own for each mode, because patching discards compiled code."""
+
+    mode = contextlib.ExitStack()
+
+    @classmethod
+    def start(cls, name, mode, device):
+        cls.mode.close()
+        torch.compiler.reset()  # or the next graph of another size would be compiled as dynamic
+        make_trainer, modes = load(name)
+        cls.mode.enter_context(modes[MODES.index(mode)]())
+        cls.trainer = make_trainer(device, compiled=True)
+        return cls.run()
+
+    @classmethod
+    def run(cls):
+        return [cls.trainer.step() for _ in range(STEPS_PER_REQUEST)][-1].item()
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with contextlib.ExitStack() as stack:
+        context = multiprocessing.get_context("spawn")
+        yield {mode: stack.enter_context(ProcessPoolExecutor(1, context)) for mode in MODES}
 
 
 @pytest.mark.cuda
 @pytest.mark.peers
-@pytest.mark.parametrize("name", COMPILABLE)
-def test_compiled_step(time_steps, name):
-    time_steps(name, compiled=True)
+@pytest.mark.parametrize("name", COMPILABLE, indirect=True)
+def test_compiled_step(compare, workers, device, name):
+    started = [workers[mode].submit(Worker.start, name, mode, device) for mode in MODES]
+    losses = [future.result() for future in started]
+    steps = [lambda mode=mode: workers[mode].submit(Worker.run).result() for mode in MODES]
+    row = compare_steps(compare, *steps, check=lambda _: assert_same_loss(*losses[:2]))
+    retime_in_turns(row, *steps, calls=1, steps_per_call=STEPS_PER_REQUEST)
+    row.scratch.clear()  # It was the workers'.
+    require_speed(row)
