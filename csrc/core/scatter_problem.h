@@ -77,8 +77,9 @@ struct ScatterProblem {
   // CUDA only: a device flag; nonzero means that an earlier check failed, as a bad index would.
   const int32_t* prior_fault = nullptr;
 
-  // With `groups` only. Update u reads the row source_rows[u] of src, which the caller has
-  // checked. For floating-point Sum and Mean, its term is round(weights[u] × element).
+  // With `groups`, or a CUDA plan that makes them. Update u reads the row source_rows[u] of src,
+  // which the caller has checked. For floating-point Sum and Mean, its term is
+  // round(weights[u] × element).
   IntArray source_rows;
   const void* weights = nullptr;
 

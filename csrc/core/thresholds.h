@@ -43,9 +43,6 @@ inline constexpr int64_t kSlabMinElements = 1 << 20;
 // Tables visit every output, so they suit only targets with an update for every few cells.
 inline constexpr int64_t kTableMaxKeysPerUpdate = 16;
 
-// The slab of a table that a gather of its rows keeps in the cache, for each multiprocessor.
-inline constexpr int64_t kTakeCachedBytes = 192 << 10;
-
 // Up to here one counting launch beats the radix sort's many; beyond, its random writes and hot
 // counters cost more.
 inline constexpr int64_t kCountedMaxUpdates = 1 << 19;

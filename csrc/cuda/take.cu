@@ -1,6 +1,5 @@
 // Copies rows of a table, in the widest units that their alignment allows. Unlike ATen's gather,
 // it survives a bad index.
-#include "core/thresholds.h"
 #include "cuda/scatter.h"
 #include "cuda/scatter_job.cuh"
 
@@ -9,18 +8,8 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kBatch = 8;
-
-// Wide rows are copied a slab of columns at a time, narrow enough for that slab of the table to
-// stay in the cache if whole cache lines allow it.
-int slab_bytes(const TakeProblem& problem, DeviceLimits limits) {
-  constexpr int kWidest = 1024;
-  constexpr int kLineBytes = 128;
-  const int64_t cached_bytes = thresholds::kTakeCachedBytes * limits.multiprocessors;
-  for (int bytes = kWidest; problem.index.values && bytes >= kLineBytes; bytes /= 2) {
-    if (bytes * problem.index.keys() <= cached_bytes) return bytes;
-  }
-  return kWidest;
-}
+// Wide rows are copied a slab of columns at a time, so that more of a table stays in the cache.
+constexpr int kSlabBytes = 1024;
 
 // Widths and strides are in units. Without index values, row u comes from row u; without a table,
 // it is zeros.
@@ -84,7 +73,7 @@ __global__ __launch_bounds__(kThreads, 4) void copy_rows(const __grid_constant__
   Unit* target = copy.out.at<Unit>(batch.first, column);
 #pragma unroll
   for (int i = 0; i < kBatch; ++i, target += batch.step * copy.out.row_stride) {
-    if (batch.has(i)) __stcs(target, units[i]);  // streamed, so that it does not evict the table
+    if (batch.has(i)) *target = units[i];
   }
 }
 
@@ -110,8 +99,7 @@ void take(const TakeProblem& problem, const Context& context) {
     }
     const int64_t width = problem.width * element_bytes / bytes;
     const uint64_t poison = poison_bits(problem.dtype);
-    const int64_t slabs =
-        ceil_div(width, lesser(kThreads, slab_bytes(problem, context.limits) / bytes));
+    const int64_t slabs = ceil_div(width, lesser(kThreads, kSlabBytes / bytes));
     const auto slab_width = static_cast<int>(ceil_div(width, slabs));
     const int block_rows = kThreads / slab_width;
     const auto blocks_per_slab =
