@@ -54,6 +54,13 @@ bool partitioning_pays(const ScatterProblem& problem) {
 
 }  // namespace
 
+ScatterPlan plan_by_grouping(const ScatterProblem& problem, DeviceLimits limits) {
+  if (counting_pays(problem.index)) {
+    if (const auto plan = plan_counted(problem, limits)) return *plan;
+  }
+  return plan_sorted(problem, limits);
+}
+
 ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
                          std::string_view forced) {
   if (problem.groups.offsets) return plan_grouped(problem, limits);
@@ -69,10 +76,7 @@ ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
     if (slabs && slabs_pay(problem, std::get<SlabPlan>(slabs->strategy))) return *slabs;
   }
   if (table) return *table;
-  if (counting_pays(problem.index)) {
-    if (const auto plan = plan_counted(problem, limits)) return *plan;
-  }
-  return plan_sorted(problem, limits);
+  return plan_by_grouping(problem, limits);
 }
 
 }  // namespace torchops

@@ -33,4 +33,7 @@ std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLim
 ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits);
 ScatterPlan plan_grouped(const ScatterProblem& problem, DeviceLimits limits);
 
+// The better of `counted` and `sorted`, which unlike the tables read source rows and weights.
+ScatterPlan plan_by_grouping(const ScatterProblem& problem, DeviceLimits limits);
+
 }  // namespace torchops

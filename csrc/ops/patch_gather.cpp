@@ -1,7 +1,6 @@
 #include "ops/patch_gather.h"
 
 #include "core/scatter_strategies.h"
-#include "core/thresholds.h"
 #include "cpu/scatter.h"
 #include "cuda/scatter.h"
 #include "ops/allocation.h"
@@ -50,13 +49,7 @@ at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const Terms& terms,
       .weights = terms.weights.defined() ? terms.weights.const_data_ptr() : nullptr};
   CudaCall call(table.device());
   if constexpr (kWithCuda) {
-    const DeviceLimits limits = call.context().limits;
-    const int64_t most_counted = terms.slots < thresholds::kCountedFewKeys
-                                     ? thresholds::kCountedMaxUpdatesOfFewKeys
-                                     : thresholds::kCountedMaxUpdates;
-    const std::optional<ScatterPlan> counted =
-        terms.count <= most_counted ? plan_counted(problem, limits) : std::nullopt;
-    const ScatterPlan plan = counted ? *counted : plan_sorted(problem, limits);
+    const ScatterPlan plan = plan_by_grouping(problem, call.context().limits);
     cuda::scatter(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
   }
   call.finish();
