@@ -250,12 +250,15 @@ BAD_GROUPINGS = {
     "index -1 at position 1 ": ([0, -1, 2], 3),
     r"index 3 at position 2 is out of range \[0, 3\)": ([0, 1, 3], 3),
     f"index {2**32 + 1} at position 0 ": ([2**32 + 1, 1, 2], 3),
-    "index 0 at position 0 ": ([0], 0),
-    r"offset 1 at position 2 is out of range \[2, 5\)": ([0, 2, 1, 4], 4),
-    "offset -1 at position 1 ": ([0, -1, 4], 4),
+    "index 0 at position 0 .* for a size of 0": ([0], 0),
+    r"offset 1 at position 2 is out of range \[2, 5\); .* not decrease": ([0, 2, 1, 4], 4),
+    "offset -1 at position 1 .* not be negative": ([0, -1, 4], 4),
+    "offset 5 at position 1 .* not exceed the number of elements, 4": ([0, 5, 4], 4),
     f"offset {2**32 + 1} at position 1 ": ([0, 2**32 + 1, 4], 4),
-    r"offset 1 at position 0 is out of range \[0, 1\)": ([1, 2, 4], 4),
-    r"offset 3 at position 2 is out of range \[4, 5\)": ([0, 2, 3], 4),
+    r"offset 1 at position 0 is out of range \[0, 1\); .* start at 0": ([1, 2, 4], 4),
+    r"offset 3 at position 2 is out of range \[4, 5\); .* end at .*, 4": ([0, 2, 3], 4),
+    r"offset 0 at position 0 is out of range \[3, 4\); .* end at .*, 3": ([0], 3),
+    r"offset 3 at position 0 is out of range \[0, 1\); .* start at 0": ([3], 3),
 }
 
 

@@ -31,11 +31,17 @@ struct OffsetsProblem {
     const int64_t column = rows == 1 ? position : position % length;
     const int64_t previous = column == 0 ? 0 : values[position - 1];
     // A previous value that is itself too large is the one to report.
-    int64_t lowest = previous > count ? 0 : greater<int64_t>(previous, 0);
-    if (!open_ends && column == length - 1) lowest = count;
-    const int64_t limit = !open_ends && column == 0 ? 1 : count + 1;
-    fault = {op, FaultKind::Offset, values[position], position, lowest, limit};
-    return fault.value >= lowest && fault.value < limit;
+    const int64_t lowest = previous > count ? 0 : greater<int64_t>(previous, 0);
+    const int64_t value = values[position];
+    // A lone offset is both the first and the last, and is held to one rule at a time.
+    if (!open_ends && column == 0 && value != 0) {
+      fault = {op, FaultKind::FirstOffset, value, position, 0, 1};
+    } else if (!open_ends && column == length - 1) {
+      fault = {op, FaultKind::LastOffset, value, position, count, count + 1};
+    } else {
+      fault = {op, FaultKind::Offset, value, position, lowest, count + 1};
+    }
+    return value >= fault.lowest && value < fault.limit;
   }
 
   // In [0, updates()] whatever the values are.

@@ -5,7 +5,8 @@
 
 namespace torchops {
 
-enum class FaultKind : uint8_t { Index, Offset };
+// FirstOffset and LastOffset are the ends of offsets that must cover all updates.
+enum class FaultKind : uint8_t { Index, Offset, FirstOffset, LastOffset };
 
 // `value`, at flat `position` of its tensor (expanded dims apart), is not in [lowest, limit).
 struct IndexFault {

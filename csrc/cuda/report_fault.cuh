@@ -17,7 +17,7 @@ inline __device__ __noinline__ void report_fault(FaultRecord* record, IndexFault
   __threadfence_system();
   state = FaultRecord::kReady;
   printf("torchops: %s %lld at position %lld is out of range [%lld, %lld)\n",
-         fault.kind == FaultKind::Offset ? "offset" : "index", static_cast<long long>(fault.value),
+         fault.kind == FaultKind::Index ? "index" : "offset", static_cast<long long>(fault.value),
          static_cast<long long>(fault.position), static_cast<long long>(fault.lowest),
          static_cast<long long>(fault.limit));
 }
