@@ -199,6 +199,27 @@ def test_a_scalar_that_overflows_is_refused(patch, device):
         torch.zeros(2, device=device).half().scatter(0, torch.tensor([0], device=device), -1e9)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "holds", "overflows"),
+    [
+        (torch.uint8, 255, 300),
+        (torch.int32, -(2**31), 2**40),
+        (torch.int64, 2**62, float("nan")),
+        (torch.float16, float("inf"), 1e5),
+        (torch.float32, 2.0**127, 1e39),
+        (torch.complex64, 1j, 1e39j),
+    ],
+)
+def test_an_alpha_that_overflows_is_refused(patch, device, dtype, holds, overflows):
+    x, index = torch.zeros(2, dtype=dtype, device=device), torch.tensor([1], device=device)
+    one = x.new_ones(1)
+    for add in (x.index_add, x.index_add_):
+        with pytest.raises(RuntimeError, match="without overflow"):
+            add(0, index, one, alpha=overflows)
+        assert add(0, index[:0], one[:0], alpha=overflows).tolist() == [0, 0]  # as in PyTorch
+    assert x.index_add(0, index, one, alpha=holds).tolist() == [0, holds]
+
+
 def test_a_target_of_overlapping_windows_goes_to_pytorch(device):
     x, ones = torch.zeros(6, device=device), torch.ones(4, 3, device=device)
     with torchops.patch() as patch:

@@ -20,11 +20,15 @@ Results scatter_slices(const Call& call, const ScatterOptions& options) {
                             options, call.out())};
 }
 
+// Unlike scalar_tensor, fill_ refuses a value that the type cannot hold, as PyTorch's scatters do.
+// It skips that check for one element on the CPU.
+at::Tensor checked_scalar(const at::Scalar& value, at::TensorOptions options) {
+  return at::full({2}, value, options)[0];
+}
+
 at::Tensor value_as_source(const Call& call) {
-  // Unlike scalar_tensor, fill_ refuses a value that the type cannot hold, as PyTorch's scatter
-  // does. It skips that check for one element on the CPU.
-  return at::full({2}, call[3].toScalar(), call.tensor(0).options())[0].expand(
-      call.tensor(2).sizes());
+  return checked_scalar(call[3].toScalar(), call.tensor(0).options())
+      .expand(call.tensor(2).sizes());
 }
 
 // The names that scatter's own `reduce` takes; the checks have refused any other.
@@ -69,8 +73,12 @@ Results serve_scatter_reduce(const Call& call) {
 }
 
 Results serve_index_add(const Call& call) {
-  const at::Scalar alpha = call[4].toScalar();
+  // PyTorch converts alpha only if there is something to add.
+  const at::Scalar alpha = call.tensor(3).numel() > 0 ? call[4].toScalar() : 1;
   check_scatter_as<at::meta::structured_index_add>(call, call.tensor(3), alpha);
+  if (alpha.toComplexDouble() != 1.0) {
+    checked_scalar(alpha, call.tensor(0).scalar_type());
+  }
   return {index_add_out("index_add", call.tensor(0), call[1].toInt(), call.tensor(2),
                         call.tensor(3), alpha, call.out())};
 }
