@@ -1,12 +1,15 @@
 """What the patch costs a small call, and the step times of the models in examples/."""
 
+import atexit
 import contextlib
 import functools
 import importlib.util
+import itertools
 import multiprocessing
+import os
 import statistics
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -52,13 +55,13 @@ def extra_micros(call, baseline):
     )
 
 
-def retime_in_turns(row, ours, stock, deterministic=None, calls=100, steps_per_call=1):
+def retime_in_turns(row, ours, stock, deterministic=None, calls=100):
     """These calls are bound by the host, whose speed drifts by more than their differences."""
     contenders = [call for call in (ours, stock, deterministic) if call]
 
     def micros(call):
-        call()  # switches the mode, or wakes the process
-        return timing.batch_micros(call, calls) / steps_per_call
+        call()  # switches the mode
+        return timing.batch_micros(call, calls)
 
     turns = [[micros(call) for call in contenders] for _ in range(TURNS)]
     row.ours, row.default["torch"], *rest = map(statistics.median, zip(*turns, strict=True))
@@ -126,7 +129,7 @@ MODELS = {
 COMPILABLE = ["gcn", "sage", "gat", "gcn-large", "recommender", "moe"]
 NEEDS = {"graph_networks": "torch_geometric", "mixture_of_experts": "transformers"}
 MODES = ("patched", "stock", "deterministic")
-STEPS_PER_REQUEST = 3
+WARM_UP_STEPS, STEPS_PER_TURN, COMPILED_TURNS = 10, 3, 41
 
 
 def load(name):
@@ -139,18 +142,15 @@ def load(name):
     return functools.partial(training.Trainer, example.MODELS[name]), modes
 
 
+def is_installed(name):
+    return importlib.util.find_spec(NEEDS.get(MODELS[name], "torch")) is not None
+
+
 @pytest.fixture
 def name(request):
-    package = NEEDS.get(MODELS[request.param], "torch")
-    if importlib.util.find_spec(package) is None:
-        pytest.skip(f"needs {package}")
+    if not is_installed(request.param):
+        pytest.skip(f"needs {NEEDS[MODELS[request.param]]}")
     return request.param
-
-
-def compare_steps(compare, ours, stock, deterministic, check):
-    row = compare(ours, check=check, default=stock, peers={"deterministic": deterministic})
-    row.deterministic = row.peers.pop("deterministic")
-    return row
 
 
 def require_speed(row, over_stock=1 / 1.1):
@@ -170,45 +170,66 @@ def test_eager_step(compare, call_in, device, name):
     make_trainer, modes = load(name)
     first_loss = make_trainer(device).step()
     steps = [call_in(mode, make_trainer(device).step) for mode in modes]
-    row = compare_steps(compare, *steps, check=lambda loss: assert_same_loss(loss, first_loss))
+    row = compare(steps[0], check=lambda loss: assert_same_loss(loss, first_loss))
     retime_in_turns(row, *steps, calls=1 if "moe" in name else 2)
     require_speed(row, 1 if name == "gcn-large" else 1 / 1.1)
 
 
 class Worker:
-    """Runs in a process of its own for each mode, because patching discards compiled code."""
+    """One compiled model in one mode. Each has a process, as patching discards compiled code."""
 
     mode = contextlib.ExitStack()
 
     @classmethod
     def start(cls, name, mode, device):
-        cls.mode.close()
-        torch.compiler.reset()  # or the next graph of another size would be compiled as dynamic
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The workers themselves fill the cores.
         make_trainer, modes = load(name)
         cls.mode.enter_context(modes[MODES.index(mode)]())
+        atexit.register(cls.mode.close)
         cls.trainer = make_trainer(device, compiled=True)
-        return cls.run()
+        return [cls.trainer.step() for _ in range(WARM_UP_STEPS)][-1].item()
 
     @classmethod
-    def run(cls):
-        return [cls.trainer.step() for _ in range(STEPS_PER_REQUEST)][-1].item()
+    def step_micros(cls):
+        cls.trainer.step()  # warms the core that the process woke up on
+        return timing.batch_micros(cls.trainer.step, STEPS_PER_TURN)
 
 
 @pytest.fixture(scope="module")
-def workers():
+def workers(request, device):
+    """By model and mode, a worker and its future loss. All compile at once, before any timing."""
+    tests = [item for item in request.session.items if "workers" in item.fixturenames]
+    names = filter(is_installed, (test.callspec.params["name"] for test in tests))
+    context = multiprocessing.get_context("spawn")
     with contextlib.ExitStack() as stack:
-        context = multiprocessing.get_context("spawn")
-        yield {mode: stack.enter_context(ProcessPoolExecutor(1, context)) for mode in MODES}
+        started = {}
+        for key in itertools.product(names, MODES):
+            pool = stack.enter_context(ProcessPoolExecutor(1, context))
+            started[key] = pool, pool.submit(Worker.start, *key, device)
+        wait(loss for _, loss in started.values())
+        yield started
+
+
+def median_interval(samples):
+    """Holds the true median 95 times in 100, whatever the distribution."""
+    ordered = sorted(samples)
+    outside = int(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5)
+    return ordered[outside], ordered[-1 - outside]
 
 
 @pytest.mark.cuda
 @pytest.mark.peers
 @pytest.mark.parametrize("name", COMPILABLE, indirect=True)
-def test_compiled_step(compare, workers, device, name):
-    started = [workers[mode].submit(Worker.start, name, mode, device) for mode in MODES]
-    losses = [future.result() for future in started]
-    steps = [lambda mode=mode: workers[mode].submit(Worker.run).result() for mode in MODES]
-    row = compare_steps(compare, *steps, check=lambda _: assert_same_loss(*losses[:2]))
-    retime_in_turns(row, *steps, calls=1, steps_per_call=STEPS_PER_REQUEST)
+def test_compiled_step(compare, workers, name):
+    pools, losses = zip(*(workers[name, mode] for mode in MODES), strict=True)
+    patched_loss, stock_loss, _ = (loss.result() for loss in losses)
+    steps = [lambda pool=pool: pool.submit(Worker.step_micros).result() for pool in pools]
+    row = compare(steps[0], check=lambda _: assert_same_loss(patched_loss, stock_loss))
+    turns = [[micros() for micros in steps] for _ in range(COMPILED_TURNS)]
+    row.ours, row.default["torch"], row.deterministic = map(
+        statistics.median, zip(*turns, strict=True)
+    )
+    low, high = median_interval(stock / ours for ours, stock, _ in turns)
+    row.strategy = f"speedup within a turn {low:.2f} to {high:.2f}"
     row.scratch.clear()  # It was the workers'.
     require_speed(row)
