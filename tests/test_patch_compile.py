@@ -76,6 +76,30 @@ def test_message_passing_is_fused_and_keeps_its_bits(device):
         assert_same_bytes(result, eager)
 
 
+def test_a_layer_saves_no_zeros_and_wraps_no_rows(device):
+    def layer(x, edges):
+        rows = edges[1, :, None].expand(-1, 16)
+        sums = x.new_zeros(5, 16).scatter_add(0, rows, x.index_select(0, edges[0]))
+        return sums + x.new_zeros(5, 16).index_add(0, edges[1], sums[edges[0]].square())
+
+    def run(function):
+        result = function(x, edges)
+        return result, *torch.autograd.grad(result, x, x)
+
+    x = torch.randint(-3, 4, (5, 16)).float().to(device).requires_grad_()
+    edges = torch.randint(5, (2, 12), device=device)
+    with torchops.patch(strict=True):
+        compiled = torch.compile(layer)
+        for result, eager in zip(run(compiled), run(layer), strict=True):
+            assert_same_bytes(result, eager)
+        result = compiled(x, edges)
+        assert all(tensor.any() for tensor in result.grad_fn.saved_tensors)
+        edges[0, 3] = -1
+        with pytest.raises(IndexError, match=r"index_select.* -1 "):
+            compiled(x, edges)
+            torchops.raise_pending_errors()
+
+
 def test_either_order_of_compiling_and_patching_with_a_pass_of_the_user(device):
     from torch._inductor import compile_fx, config, lowering
 

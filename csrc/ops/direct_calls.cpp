@@ -56,6 +56,10 @@ bool unpack(PyObject* object, at::Tensor& tensor) {
   return true;
 }
 
+bool unpack(PyObject* object, std::optional<at::Tensor>& tensor) {
+  return object == Py_None || unpack(object, tensor.emplace());
+}
+
 bool unpack(PyObject* object, OptionalIndices& indices) {
   if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object)) return false;
   for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
@@ -154,6 +158,7 @@ PyMethodDef direct_call() {
 
 PyMethodDef* direct_calls() {
   using Tensor = const at::Tensor&;
+  using OptionalTensor = const std::optional<at::Tensor>&;
   static PyMethodDef table[] = {
       direct_call<"scatter_add", Tensor, int64_t, Tensor, Tensor>(),
       direct_call<"det_scatter", Tensor, int64_t, Tensor, Tensor, std::string_view, bool>(),
@@ -165,6 +170,12 @@ PyMethodDef* direct_calls() {
       direct_call_returning<"argreduce", TwoTensors, Tensor, int64_t, std::string_view, bool>(),
       direct_call<"randperm", c10::SymInt, const std::optional<at::Generator>&,
                   std::optional<at::ScalarType>, std::optional<at::Device>>(),
+      direct_call<"_gather_add", OptionalTensor, c10::SymInt, Tensor, bool, Tensor, Tensor, bool,
+                  OptionalTensor>(),
+      direct_call<"_scatter_onto_zeros", c10::SymInt, Tensor, Tensor, std::string_view,
+                  std::string_view, bool>(),
+      direct_call<"_served_reduction", Tensor, at::IntArrayRef, std::string_view, bool,
+                  std::optional<at::ScalarType>>(),
       {}};
   return table;
 }

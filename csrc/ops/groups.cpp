@@ -6,47 +6,11 @@
 #include "cuda/scatter.h"
 #include "ops/allocation.h"
 #include "ops/cuda_call.h"
-#include "ops/dtype.h"
 #include "ops/index_error.h"
-#include "ops/int_arrays.h"
+#include "ops/row_matrix.h"
 
 namespace torchops::ops {
 namespace {
-
-IntArray group_array(const at::Tensor& tensor) {
-  return tensor.defined() ? int_array(tensor) : IntArray{};
-}
-
-ScatterIndex group_flat_index(const at::Tensor& values, int64_t length, int64_t slots) {
-  return {.values = group_array(values),
-          .length = length,
-          .length_stride = values.defined() ? values.stride(0) : 1,
-          .slots = slots};
-}
-
-// A tensor of shape (rows, ...) as a matrix; a copy if its other dims do not fold into one.
-class GroupMatrix {
- public:
-  // With `as_real`, each complex number is two columns.
-  GroupMatrix(const at::Tensor& tensor, bool as_real) : tensor_(tensor) {
-    if (!tensor.defined()) return;
-    if (as_real && tensor.is_complex()) tensor_ = at::view_as_real(tensor);
-    if (tensor_.dim() > 2) tensor_ = tensor_.flatten(1);
-  }
-
-  int64_t width() const { return tensor_.dim() == 1 ? 1 : tensor_.size(1); }
-  DType dtype(const char* op) const { return dtype_of(op, tensor_.scalar_type()); }
-
-  Rows rows() const {
-    if (!tensor_.defined()) return {};
-    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): kernels only read it
-    return {const_cast<void*>(tensor_.const_data_ptr()), tensor_.stride(0),
-            width() == 1 ? 1 : tensor_.stride(1)};
-  }
-
- private:
-  at::Tensor tensor_;
-};
 
 at::Tensor allocate_group_rows(const at::Tensor& like, int64_t rows, at::ScalarType type) {
   at::DimVector sizes(like.sizes());
@@ -65,7 +29,7 @@ void raise_group_fault(const std::optional<IndexFault>& fault) {
 }  // namespace
 
 GroupedIndex group_index(const char* op, const at::Tensor& index, int64_t size) {
-  const ScatterIndex flat = group_flat_index(index, index.numel(), size);
+  const ScatterIndex flat = flat_index(index, index.numel(), size);
   const at::ScalarType type = needs_wide_groups(flat) ? at::kLong : at::kInt;
   GroupedIndex grouped{.offsets = allocate_tensor({size + 1}, type, index.device()),
                        .keys = allocate_tensor({flat.length}, type, index.device()),
@@ -101,12 +65,12 @@ GroupedIndex group_offsets(const char* op, const at::Tensor& offsets, int64_t co
                            bool open_ends) {
   const at::Tensor values = offsets.contiguous();
   OffsetsProblem problem{.op = op,
-                         .values = group_array(values),
+                         .values = optional_int_array(values),
                          .rows = values.numel() / values.size(-1),
                          .length = values.size(-1),
                          .count = count,
                          .open_ends = open_ends};
-  problem.wide = needs_wide_groups(group_flat_index({}, problem.updates(), problem.groups()));
+  problem.wide = needs_wide_groups(flat_index({}, problem.updates(), problem.groups()));
   const at::ScalarType type = problem.wide ? at::kLong : at::kInt;
   GroupedIndex grouped{.offsets = allocate_tensor({problem.groups() + 1}, type, values.device()),
                        .keys = allocate_tensor({problem.updates()}, type, values.device()),
@@ -127,9 +91,9 @@ GroupedIndex group_offsets(const char* op, const at::Tensor& offsets, int64_t co
 }
 
 void check_updates(const char* op, GroupedUpdates& updates, int64_t rows) {
-  const IntArray offsets = group_array(updates.offsets);
+  const IntArray offsets = optional_int_array(updates.offsets);
   const int64_t offset_count = updates.offsets.numel();
-  const ScatterIndex sources = group_flat_index(updates.source_rows, updates.count, rows);
+  const ScatterIndex sources = flat_index(updates.source_rows, updates.count, rows);
   const bool has_sources = updates.source_rows.defined() && updates.count > 0;
   if (updates.offsets.is_cpu()) {
     raise_group_fault(cpu::check_offsets(op, offsets, offset_count, updates.count));
@@ -154,7 +118,7 @@ at::Tensor reduce_groups(const at::Tensor& src, const GroupedUpdates& updates,
                          const ScatterOptions& options, const at::Tensor& self,
                          at::Tensor* positions) {
   const bool as_real = options.reduce != ScatterReduce::Prod;
-  const GroupMatrix terms(src, as_real);
+  const RowMatrix terms(src, as_real);
   const DType dtype = terms.dtype(options.op);
   const int64_t groups = updates.offsets.numel() - 1;
   at::Tensor out = allocate_group_rows(src, groups, src.scalar_type());
@@ -163,7 +127,7 @@ at::Tensor reduce_groups(const at::Tensor& src, const GroupedUpdates& updates,
     if (positions != nullptr) positions->fill_(updates.count);
     return self.defined() ? out.copy_(self) : out.zero_();
   }
-  const GroupMatrix start(self, as_real);
+  const RowMatrix start(self, as_real);
   const bool has_fault = !src.is_cpu() && updates.fault.defined();
   run_scatter(
       {.op = options.op,
@@ -171,13 +135,13 @@ at::Tensor reduce_groups(const at::Tensor& src, const GroupedUpdates& updates,
        .reduce = options.reduce,
        .include_self = options.include_self,
        .width = terms.width(),
-       .index = group_flat_index({}, updates.count, groups),
-       .groups = {group_array(updates.offsets), group_array(updates.order)},
+       .index = flat_index({}, updates.count, groups),
+       .groups = {optional_int_array(updates.offsets), optional_int_array(updates.order)},
        .src = terms.rows(),
        .self = start.rows(),
        .out = {out.mutable_data_ptr(), terms.width(), 1},
        .prior_fault = has_fault ? updates.fault.const_data_ptr<int32_t>() : nullptr,
-       .source_rows = group_array(updates.source_rows),
+       .source_rows = optional_int_array(updates.source_rows),
        .weights = updates.weights.defined() ? updates.weights.const_data_ptr() : nullptr,
        .positions = positions != nullptr ? positions->mutable_data_ptr<int64_t>() : nullptr},
       src.device());
@@ -185,14 +149,14 @@ at::Tensor reduce_groups(const at::Tensor& src, const GroupedUpdates& updates,
 }
 
 at::Tensor take_rows(const char* op, const at::Tensor& table, const at::Tensor& keys) {
-  const GroupMatrix matrix(table, /*as_real=*/true);
+  const RowMatrix matrix(table, /*as_real=*/true);
   const DType dtype = matrix.dtype(op);
   at::Tensor out = allocate_group_rows(table, keys.numel(), table.scalar_type());
   if (out.numel() == 0) return out;
   run_take({.op = op,
             .dtype = dtype,
             .width = matrix.width(),
-            .index = group_flat_index(keys, keys.numel(), table.size(0)),
+            .index = flat_index(keys, keys.numel(), table.size(0)),
             .table = matrix.rows(),
             .out = {out.mutable_data_ptr(), matrix.width(), 1}},
            table.device());
@@ -201,16 +165,16 @@ at::Tensor take_rows(const char* op, const at::Tensor& table, const at::Tensor& 
 
 at::Tensor dot_rows(const char* op, int64_t count, const at::Tensor& a, const at::Tensor& a_rows,
                     const at::Tensor& b, const at::Tensor& b_rows, const at::Tensor& order) {
-  const GroupMatrix left(a, /*as_real=*/false);
-  const GroupMatrix right(b, /*as_real=*/false);
+  const RowMatrix left(a, /*as_real=*/false);
+  const RowMatrix right(b, /*as_real=*/false);
   at::Tensor out = allocate_tensor({count}, a.scalar_type(), a.device());
   if (count == 0 || left.width() == 0) return out.zero_();
   const DotProblem problem{.dtype = left.dtype(op),
                            .count = count,
                            .width = left.width(),
-                           .a = {left.rows(), group_array(a_rows), a.size(0)},
-                           .b = {right.rows(), group_array(b_rows), b.size(0)},
-                           .order = group_array(order),
+                           .a = {left.rows(), optional_int_array(a_rows), a.size(0)},
+                           .b = {right.rows(), optional_int_array(b_rows), b.size(0)},
+                           .order = optional_int_array(order),
                            .out = out.mutable_data_ptr()};
   if (a.is_cpu()) {
     cpu::dot_rows(problem);

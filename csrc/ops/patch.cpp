@@ -27,6 +27,7 @@ struct CoveredOperator {
 
 struct PatchState {
   PatchState() {
+    operators.emplace_back(Override{kFusedGather, {}});
     for (const auto family : {scatter_overrides, reduce_overrides, count_overrides,
                               embedding_overrides, sparse_overrides}) {
       for (Override& rule : family()) operators.emplace_back(std::move(rule));
@@ -36,7 +37,6 @@ struct PatchState {
   }
 
   std::deque<CoveredOperator> operators;  // randperm is the last
-  std::atomic<int64_t> fused_calls{0};
   std::atomic<bool> strict{false};
 
   std::mutex mutex;  // for the members below
@@ -213,7 +213,6 @@ std::tuple<Counts, Counts> patch_counts() {
   PatchState& state = patch_state();
   Counts served;
   Counts passed;
-  served.insert("gather_add", state.fused_calls.load());
   for (const CoveredOperator& covered : state.operators) {
     const int64_t earlier = served.contains(covered.rule.name) ? served.at(covered.rule.name) : 0;
     served.insert_or_assign(covered.rule.name, earlier + covered.served);
@@ -225,7 +224,13 @@ std::tuple<Counts, Counts> patch_counts() {
 
 }  // namespace
 
-void count_fused_call() { patch_state().fused_calls.fetch_add(1, std::memory_order_relaxed); }
+void count_served(std::string_view name) {
+  auto& operators = patch_state().operators;
+  const auto covered = std::ranges::find_if(
+      operators, [name](const CoveredOperator& each) { return each.rule.name == name; });
+  TORCH_CHECK(covered != operators.end(), "torchops.patch() does not cover ", name);
+  covered->served.fetch_add(1, std::memory_order_relaxed);
+}
 
 void check_same_device(const char* op, at::TensorList tensors) {
   for (const at::Tensor& tensor : tensors) {

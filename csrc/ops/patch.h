@@ -61,8 +61,11 @@ std::vector<Override> sparse_overrides();
 Override segment_override();
 Override randperm_override();
 
-// Counts a call of detops::_gather_add as served, under the name gather_add.
-void count_fused_call();
+// The name in reports of a gather and a scatter that were served as one.
+inline constexpr const char* kFusedGather = "gather_add";
+
+// Counts a call that came by another way than ATen. `name` is an Override's, or kFusedGather.
+void count_served(std::string_view name);
 
 // ATen's names for reductions, which include max and min.
 ScatterReduce parse_aten_reduce(std::string_view name);

@@ -10,6 +10,8 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from .graph_nodes import first_column, is_served, replace, value_of, written_as, zero_rows
+
 aten = torch.ops.aten
 
 GATHER_ADD = torch.ops.detops._gather_add.default
@@ -23,12 +25,8 @@ class _RowIndex(NamedTuple):
     wraps: bool  # whether negative values count from the end
 
 
-def _value(node: Any) -> Any:
-    return node.meta.get("val") if isinstance(node, Node) else None
-
-
 def _is_column(node: Any, matrix: torch.Tensor) -> bool:
-    value = _value(node)
+    value = value_of(node)
     return isinstance(value, torch.Tensor) and statically_known_true(
         sym_eq(tuple(value.shape), (matrix.shape[0], 1))
     )
@@ -38,17 +36,17 @@ def _row_index(node: Node, messages: torch.Tensor) -> _RowIndex | None:
     """The index of a gather or scatter, if it selects whole rows of a matrix."""
     args: Any = node.args
     index: Any
-    table = _value(args[0])
+    table = value_of(args[0])
     if table.dim() != 2 or not statically_known_true(table.shape[1] == messages.shape[1]):
         return None
     if node.target in (aten.index.Tensor, aten.index_put.default):
         index = args[1][0] if len(args[1]) == 1 else None
-        wraps = node.meta.get("original_aten") is not aten.index_select.default
+        wraps = written_as(node) is not aten.index_select
     elif args[1] in (0, -2):
         index, wraps = args[2], False
     else:
         return None
-    value = _value(index)
+    value = value_of(index)
     if value is None or value.is_floating_point() or value.itemsize < 4:
         return None
     if value.device != table.device or not statically_known_true(
@@ -74,16 +72,10 @@ def _has_wide_rows(messages: torch.Tensor) -> bool:
     return hint is None or hint * messages.itemsize >= MIN_ROW_BYTES
 
 
-def _start(target: Any) -> tuple[Any, Any]:
-    """The scatter's target, or only its number of rows if it is zeros, which saves a launch."""
-    is_zeros = target.target is aten.full.default and repr(target.args[1]) in ("0", "0.0")
-    return (None, target.args[0][0]) if is_zeros else (target, 0)
-
-
 def _fused_arguments(scatter: Node) -> tuple[Any, ...] | None:
     node = _messages_of(scatter)
-    messages = _value(node)
-    if messages is None or messages.dim() != 2 or not messages.is_floating_point():
+    messages = value_of(node)
+    if messages is None or messages.dim() != 2 or not is_served(messages):
         return None
     if len(node.users) > 1 or not _has_wide_rows(messages):
         return None
@@ -93,27 +85,33 @@ def _fused_arguments(scatter: Node) -> tuple[Any, ...] | None:
     gather, weights = node, None
     if node.target is aten.expand.default:  # index_add's gradient expands to the same shape
         gather = node.args[0]
-        if not statically_known_true(sym_eq(tuple(_value(gather).shape), tuple(messages.shape))):
+        if not statically_known_true(sym_eq(tuple(value_of(gather).shape), tuple(messages.shape))):
             return None
     elif node.target is aten.mul.Tensor:
         gather, weights = node.args[::-1] if _is_column(node.args[0], messages) else node.args
-        if not _is_column(weights, messages) or _value(weights).dtype != messages.dtype:
+        if not _is_column(weights, messages) or value_of(weights).dtype != messages.dtype:
             return None
     if getattr(gather, "target", None) not in (aten.index.Tensor, aten.gather.default):
         return None
     index, rows = _row_index(scatter, messages), _row_index(gather, messages)
-    if index is None or rows is None or _value(gather).dtype != messages.dtype:
+    if index is None or rows is None or value_of(gather).dtype != messages.dtype:
         return None
-    return (*_start(target), *index, gather.args[0], *rows, weights)
+    zeros = zero_rows(target)
+    return (
+        *((target, 0) if zeros is None else (None, zeros)),
+        first_column(index.node),
+        index.wraps,
+        gather.args[0],
+        first_column(rows.node),
+        rows.wraps,
+        weights and first_column(weights),
+    )
 
 
 def fuse_gathers(graph: Graph) -> None:
     for node in list(graph.nodes):
-        if (arguments := _fused_arguments(node)) is not None:
-            messages = _messages_of(node)
-            with graph.inserting_before(node):
-                fused = graph.call_function(GATHER_ADD, arguments)
-            fused.meta["val"] = node.meta["val"]
-            node.replace_all_uses_with(fused)
-            graph.erase_node(node)
-            graph.erase_node(messages)
+        with graph.inserting_before(node):
+            if (arguments := _fused_arguments(node)) is not None:
+                messages = _messages_of(node)
+                replace(node, GATHER_ADD, arguments)
+                graph.erase_node(messages)

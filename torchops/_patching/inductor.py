@@ -1,7 +1,7 @@
 """Keeps Inductor from generating its own scatters and sums, which would bypass the overrides.
 
 A post-grad pass marks the nodes whose result depends on an order. They are lowered to calls of
-their ATen operator, which the dispatcher then hands to torchops.
+their ATen operator, which the dispatcher then hands to torchops; the most common go there directly.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from torch._inductor.fx_utils import get_node_storage
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
-from . import gather_fusion
+from . import direct, gather_fusion, graph_nodes, zero_targets
 
 aten = torch.ops.aten
 
@@ -52,6 +52,11 @@ _KEPT_WHOLE = {
     aten.index_reduce.default,
     aten.embedding_dense_backward.default,
 }
+_OWN_OPERATORS = {gather_fusion.GATHER_ADD, zero_targets.SCATTER_ONTO_ZEROS}
+_SOURCES = (
+    __file__,
+    *(str(m.__file__) for m in (direct, gather_fusion, graph_nodes, zero_targets)),
+)
 
 
 def _has_mask(index_put: Node) -> bool:
@@ -62,10 +67,9 @@ def _has_mask(index_put: Node) -> bool:
 def _depends_on_order(node: Node) -> bool:
     if node.target in _REDUCTIONS:
         # Sums inside softmax, norms and losses stay fused. Integer sums are exact as they are.
-        origin = node.meta.get("original_aten") or node.target
         value = node.meta["val"]
         dtype = (value[0] if isinstance(value, tuple | list) else value).dtype
-        return getattr(origin, "overloadpacket", None) in _WRITTEN_AS_REDUCTIONS and (
+        return graph_nodes.written_as(node) in _WRITTEN_AS_REDUCTIONS and (
             dtype.is_floating_point or dtype.is_complex
         )
     if node.target in (aten.index_put.default, aten._unsafe_index_put.default):
@@ -78,40 +82,69 @@ def _depends_on_order(node: Node) -> bool:
     return node.target in _SCATTERS or node.target in _KEPT_WHOLE
 
 
-class _MarkingPass(CustomGraphPass):
+def _mark(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.op == "call_function" and _depends_on_order(node):
+            node.meta[_MARK] = True
+            if node.target is aten._unsafe_index_put.default:
+                node.target = aten.index_put.default
+    gather_fusion.fuse_gathers(graph)
+    zero_targets.drop_zero_targets(graph)
+
+
+_PASSES = {
+    "joint_custom_post_pass": zero_targets.keep_zeros_in_backward,
+    "post_grad_custom_post_pass": _mark,
+}
+
+
+class _Pass(CustomGraphPass):
     """Runs after the user's passes, so that it also sees the nodes they add."""
 
-    def __init__(self, users: list[Any]) -> None:
-        self.users = users
+    def __init__(self, users: list[Any], ours: Callable[[Graph], None]) -> None:
+        self.users, self.ours = users, ours
 
     def __call__(self, graph: Graph) -> None:
-        for user_pass in self.users:
-            user_pass(graph)
-        for node in graph.nodes:
-            if node.op == "call_function" and _depends_on_order(node):
-                node.meta[_MARK] = True
-                if node.target is aten._unsafe_index_put.default:
-                    node.target = aten.index_put.default
-        gather_fusion.fuse_gathers(graph)
+        for each in (*self.users, self.ours):
+            each(graph)
 
     def uuid(self) -> Any:
         theirs = [p.uuid() if isinstance(p, CustomGraphPass) else None for p in self.users]
         # A pass without a uuid turns Inductor's caches off, as it does without the patch.
-        return (
-            (get_hash_for_files((__file__, gather_fusion.__file__)), *theirs)
-            if all(theirs)
-            else None
-        )
+        return (get_hash_for_files(_SOURCES), *theirs) if all(theirs) else None
 
 
 def _as_list(passes: Any) -> list[Any]:
     return list(passes) if isinstance(passes, list | tuple) else [passes] if passes else []
 
 
-def _with_marking(users: list[Any]) -> Any:
+def _after(users: list[Any], ours: Callable[[Graph], None]) -> Any:
     # Newer versions take a list, in which each of the user's passes is called in its own way.
     takes_a_list = hasattr(custom_graph_pass, "get_custom_graph_passes")
-    return [*users, _MarkingPass([])] if takes_a_list else _MarkingPass(users)
+    return [*users, _Pass([], ours)] if takes_a_list else _Pass(users, ours)
+
+
+class _DirectCall(ir.FallbackKernel):
+    """A call of the function in `direct` that has its operator's name."""
+
+    def codegen(self, wrapper: Any) -> None:
+        op: Any = self.op_overload
+        # Partitions and branches are functions in the module of the outermost graph.
+        root = wrapper
+        while hasattr(root, "parent_wrapper"):
+            root = root.parent_wrapper
+        root.add_import_once(f"import {direct.__name__} as torchops_direct")
+        self.python_kernel_name = f"torchops_direct.{op.overloadpacket.__name__}"
+        super().codegen(wrapper)
+
+
+def _has_direct_call(op: Any, node: Node) -> bool:
+    if V.graph.cpp_wrapper or V.graph.fx_wrapper:
+        return False
+    return op in _OWN_OPERATORS or (
+        op.overloadpacket in (aten.sum, aten.mean)
+        and all(graph_nodes.is_served(graph_nodes.value_of(n)) for n in (node, node.args[0]))
+    )
 
 
 def _call_aten(op: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
@@ -132,9 +165,11 @@ def _lowering_for(op: Any) -> Callable[..., Any]:
 
     def lower(*args: Any, **kwargs: Any) -> Any:
         node = V.graph.current_node
-        if stock is None or (node.target is op and _MARK in node.meta):
-            return _call_aten(op, *args, **kwargs)
-        return stock(*args, **kwargs)
+        if stock is not None and not (node.target is op and _MARK in node.meta):
+            return stock(*args, **kwargs)
+        if node.target == op and _has_direct_call(op, node):
+            return ir.TensorBox.create(_DirectCall.create(op, *args, **kwargs))
+        return _call_aten(op, *args, **kwargs)
 
     return lower
 
@@ -175,7 +210,7 @@ def _with_exact_lowerings(inner_compile: Callable[..., Any]) -> Callable[..., An
     @functools.wraps(inner_compile)
     def compile_graph(*args: Any, **kwargs: Any) -> Any:
         in_place = {op: form for op, form in _SCATTERS.items() if form is not None}
-        ops = {*_SCATTERS, *in_place.values(), *_REDUCTIONS, *_KEPT_WHOLE, gather_fusion.GATHER_ADD}
+        ops = {*_SCATTERS, *in_place.values(), *_REDUCTIONS, *_KEPT_WHOLE, *_OWN_OPERATORS}
         rules = {op: _in_place_rule(op, form) for op, form in in_place.items()}
         with (
             _extended(lowering.lowerings, {op: _lowering_for(op) for op in ops}),
@@ -188,18 +223,17 @@ def _with_exact_lowerings(inner_compile: Callable[..., Any]) -> Callable[..., An
 
 def compile_exactly(compile_fx: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call Inductor's ``compile_fx`` so that both graphs, forward and backward, use torchops."""
-    if any(isinstance(p, _MarkingPass) for p in _as_list(config.post_grad_custom_post_pass)):
+    if any(isinstance(p, _Pass) for p in _as_list(config.post_grad_custom_post_pass)):
         return compile_fx(*args, **kwargs)  # It calls itself once its settings are applied.
     call = inspect.signature(compile_fx).bind(*args, **kwargs)
     call.apply_defaults()
     given = call.arguments
     settings = given["config_patches"] or {}
-    users = settings.get("post_grad_custom_post_pass", config.post_grad_custom_post_pass)
-    given["config_patches"] = {
-        "deterministic": True,
-        **settings,
-        "post_grad_custom_post_pass": _with_marking(_as_list(users)),
+    passes = {
+        name: _after(_as_list(settings.get(name, getattr(config, name))), ours)
+        for name, ours in _PASSES.items()
     }
+    given["config_patches"] = {"deterministic": True, **settings, **passes}
     given["inner_compile"] = _with_exact_lowerings(given["inner_compile"])
     table = given["decompositions"]
     if table is None:
