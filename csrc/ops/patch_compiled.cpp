@@ -18,13 +18,13 @@ at::Tensor wrapped_index(const char* op, const at::Tensor& index, bool wraps, in
 
 // A gather that feeds a scatter: self.index_add(0, index, weights[:, None] × table[rows]). Without
 // `self` it starts from `zero_rows` rows of zeros. `wrap_*` allow negative values.
-at::Tensor gather_add(const std::optional<at::Tensor>& self, c10::SymInt zero_rows,
+at::Tensor gather_add(const std::optional<at::Tensor>& self, int64_t zero_rows,
                       const at::Tensor& index, bool wrap_index, const at::Tensor& table,
                       const at::Tensor& rows, bool wrap_rows,
                       const std::optional<at::Tensor>& weights) {
   constexpr const char* kOp = "index_add";
   const at::Tensor start = self.value_or(at::Tensor());
-  const int64_t slots = self ? start.size(0) : zero_rows.expect_int();
+  const int64_t slots = self ? start.size(0) : zero_rows;
   Terms terms;
   terms.count = index.numel();
   terms.slots = slots;
@@ -55,7 +55,7 @@ at::Tensor gather_add_meta(const std::optional<at::Tensor>& self, c10::SymInt ze
 
 // Row i of `src` joins row index[i] of `rows` rows of zeros, which are never written. `op` is the
 // ATen operator that this stands for.
-at::Tensor scatter_onto_zeros(c10::SymInt rows, const at::Tensor& index, const at::Tensor& src,
+at::Tensor scatter_onto_zeros(int64_t rows, const at::Tensor& index, const at::Tensor& src,
                               std::string_view op, std::string_view reduce, bool include_self) {
   const ScatterOptions options{static_name(op), parse_aten_reduce(reduce), include_self};
   check_index_dtype(options.op, index);
@@ -63,7 +63,7 @@ at::Tensor scatter_onto_zeros(c10::SymInt rows, const at::Tensor& index, const a
   TORCH_CHECK(src.is_floating_point() && src.dim() > 0 && index.sizes().equals({src.size(0)}),
               "_scatter_onto_zeros(): the arguments' shapes or types do not match");
   at::DimVector sizes(src.sizes());
-  sizes[0] = rows.expect_int();
+  sizes[0] = rows;
   at::Tensor out = allocate_tensor(sizes, src.scalar_type(), src.device());
   if (src.is_contiguous() && src.numel() > 0 && sizes[0] > 0) {
     const int64_t width = src.numel() / src.size(0);
