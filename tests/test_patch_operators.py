@@ -259,8 +259,9 @@ def test_a_bad_index_on_the_cpu_keeps_the_error_of_pytorch(call):
 @pytest.mark.parametrize("call", BAD_INDEX)
 def test_a_bad_index_on_cuda_is_raised_later(patch, call):
     x = torch.zeros(3, device="cuda")
-    call(x, torch.tensor([0, 7], device="cuda"))
     with pytest.raises(IndexError, match="index 7 at position 1"):
+        # A call of several steps may find the error of its first, if the GPU is ahead.
+        call(x, torch.tensor([0, 7], device="cuda"))
         torchops.raise_pending_errors()
     assert not x.any()
 
