@@ -182,16 +182,22 @@ class Worker:
 
     @classmethod
     def start(cls, name, mode, device):
-        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # The workers themselves fill the cores.
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # The workers fill the cores.
         make_trainer, modes = load(name)
         cls.mode.enter_context(modes[MODES.index(mode)]())
         atexit.register(cls.mode.close)
         cls.trainer = make_trainer(device, compiled=True)
         return [cls.trainer.step() for _ in range(WARM_UP_STEPS)][-1].item()
 
+    @staticmethod
+    def keep_to(cores):
+        for thread in os.listdir("/proc/self/task"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cores)
+
     @classmethod
     def step_micros(cls):
-        cls.trainer.step()  # warms the core that the process woke up on
+        cls.trainer.step()  # refills the caches after the other workers' turns
         return timing.batch_micros(cls.trainer.step, STEPS_PER_TURN)
 
 
@@ -207,6 +213,11 @@ def workers(request, device):
             pool = stack.enter_context(ProcessPoolExecutor(1, context))
             started[key] = pool, pool.submit(Worker.start, *key, device)
         wait(loss for _, loss in started.values())
+        # One core for the main thread and one for autograd's. Shared by all, they never go idle
+        # for long, and no worker gets a faster pair.
+        cores = sorted(os.sched_getaffinity(0))[-2:]
+        for pool, _ in started.values():
+            pool.submit(Worker.keep_to, cores).result()
         yield started
 
 
