@@ -24,7 +24,7 @@ detops = torch.ops.detops
 # A name that does not apply to a case, or to the device, is passed over.
 STRATEGIES = [
     *("table", "owned", "partition", "slabs", "counted", "sorted"),  # scatters on CUDA
-    *("tables", "slices", "partitioned", "grouped"),  # scatters on the CPU
+    *("tables", "slices", "partitioned", "hashed", "grouped"),  # scatters on the CPU
     *("short_rows", "rows", "split_rows", "columns", "split_columns", "strided", "split_strided"),
     "short_columns",
 ]

@@ -21,6 +21,7 @@ STRATEGIES = {
         "tables": [*TABLE_REDUCES, "set"],
         "slices": [*TABLE_REDUCES, "set"],
         "partitioned": [*TABLE_REDUCES, "set"],
+        "hashed": [*TABLE_REDUCES, "set"],
         "grouped": REDUCES,
         "sorted": REDUCES,
         "exact": REDUCES,

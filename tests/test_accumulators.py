@@ -28,7 +28,7 @@ from scatter_reference import name_of, reference_scatter
 import torchops
 from torchops._routing import force_strategy
 
-ROUTES = ["tables", "narrow", "partitioned", "grouped", "exact"]
+ROUTES = ["tables", "narrow", "partitioned", "hashed", "grouped", "exact"]
 floats = pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 sum_and_mean = pytest.mark.parametrize("reduce", ["sum", "mean"])
 
@@ -47,7 +47,7 @@ def reduce_columns(terms, reduce, route, include_self):
     """Reduces each column of `terms`. With `include_self`, its first row is the target."""
     target, src = (terms[:1], terms[1:]) if include_self else (terms[:1], terms)
     index = torch.zeros(len(src), 1, dtype=torch.int64).expand_as(src)
-    if route in ("narrow", "partitioned"):  # one scalar slot for each column
+    if route in ("narrow", "partitioned", "hashed"):  # one scalar slot for each column
         index = torch.arange(src.size(1)).repeat(len(src))
         target, src = target.flatten(), src.flatten()
     strategy = "grouped" if route == "narrow" else route
@@ -136,7 +136,9 @@ def long_case(dtype, reduce, kind):
 
 @floats
 @sum_and_mean
-@pytest.mark.parametrize("strategy", ["tables", "partitioned", "grouped", "sorted", "exact"])
+@pytest.mark.parametrize(
+    "strategy", ["tables", "partitioned", "hashed", "grouped", "sorted", "exact"]
+)
 def test_merged_sums_of_every_kind_of_data(dtype, reduce, strategy):
     for kind in DATA_KINDS:
         case, expected = long_case(dtype, reduce, kind)
@@ -192,7 +194,10 @@ def test_more_terms_than_a_limb_holds():
         ("grouped", 100, (1000,), 16, "sum"),
         ("grouped", 100, (1000,), 1, "prod"),
         ("tables", 8007, (1000,), 1, "sum"),
-        ("sorted", 8008, (1000,), 1, "sum"),
+        ("hashed", 8008, (1000,), 1, "sum"),
+        ("hashed", 8008, (1000,), 15, "mean"),
+        ("sorted", 8008, (1000,), 16, "sum"),
+        ("sorted", 8008, (1000,), 1, "prod"),
         ("tables", 2**18, (2**16,), 1, "amax"),
         ("partitioned", 2**18 + 1, (2**16,), 1, "amax"),
         ("slices", 50, (64, 40), 1, "sum"),
@@ -202,7 +207,8 @@ def test_the_planner_on_each_side_of_its_thresholds(strategy, slots, index_shape
     index = torch.randint(slots, (*index_shape, 1)).expand(*index_shape, width)
     target = torch.randn(*index_shape[:-1], slots, width)
     arguments = (target, -2, index, torch.randn(index.shape), reduce)
-    assert torchops.explain("det_scatter", *arguments).strategy == strategy
+    with threads(1):
+        assert torchops.explain("det_scatter", *arguments).strategy == strategy
     with force_strategy("exact"):
         expected = torchops.det_scatter(*arguments)
     assert_same_bytes(torchops.det_scatter(*arguments), expected)
@@ -215,4 +221,4 @@ def test_scratch_in_place_follows_the_updates():
         for slots in (10**4, 10**8)
     }
     assert len(plans) == 1
-    assert plans.pop().scratch_bytes <= 50 * len(index)
+    assert plans.pop().scratch_bytes <= 100 * len(index)

@@ -98,11 +98,18 @@ inline constexpr int64_t kElementwiseGrain = 32768;
 inline constexpr int kElementwiseThreads = 256;
 inline constexpr int kElementwisePerThread = 4;
 
+// ---- CPU threads. Work is counted in float32 terms of a sum; set on a 16-core Xeon.
+
+// A parallel region costs about 8 µs, however few of the pool's threads have work.
+inline constexpr int64_t kCpuParallelMinWork = 1 << 15;
+// A smaller share does not repay a thread's own setup, and the lines that it takes from others.
+inline constexpr int64_t kCpuWorkPerThread = 1 << 11;
+
 // ---- CPU scatter strategies.
 
-// Waking a thread costs about as much as adding this many elements.
+// The share of one thread in a loop that only copies or checks elements.
 inline constexpr int64_t kCpuScatterElementsPerThread = 1 << 15;
-// With more keys per update than this, visiting every key costs more than sorting the updates.
+// With more keys per update than this, visiting every key costs more than hashing or sorting.
 inline constexpr int64_t kCpuDenseMaxKeysPerUpdate = 8;
 // A wider row repays its share of a grouping, and fills whole cache lines when gathered.
 inline constexpr int64_t kCpuTableMaxWidth = 15;
@@ -111,15 +118,27 @@ inline constexpr int64_t kCpuTableMaxElements = 1 << 18;
 // A thread clears and merges its own table; fewer updates do not repay that.
 inline constexpr int64_t kCpuTableMinUpdatesPerKey = 2;
 // A table for one range of keys fits the second-level cache.
-inline constexpr int64_t kCpuRangeTableElements = 1 << 15;
+inline constexpr int64_t kCpuRangeTableElements = 1 << 14;
+// Enough ranges to balance the threads; each further one is a stream for the copy to write.
+inline constexpr int64_t kCpuRangesPerThread = 8;
+// An update that is first copied into its range costs this many times as much.
+inline constexpr int64_t kCpuPartitionCost = 3;
+// Up to here, one thread loses less to cache misses than it would by copying updates into ranges.
+inline constexpr int64_t kCpuHashedWholeMaxElements = 1 << 18;
+// The hash table and the lanes of this many updated elements stay in the nearer caches.
+inline constexpr int64_t kCpuHashedRangeElements = 1 << 11;
+// Grouping an update costs about as much as adding this many terms.
+inline constexpr int64_t kCpuGroupingWork = 8;
 // Short slices share a table up to this size, which fits the first-level cache.
 inline constexpr int64_t kCpuSliceTableElements = 1 << 10;
 // One thread can write to this many places in turn without missing its TLB.
 inline constexpr int64_t kCpuPartitionBuckets = 256;
 // Groups up to this long are never split: merging the pieces would cost as much as adding them.
 inline constexpr int64_t kCpuUnsplitGroupUpdates = 256;
-// A larger pool of exact accumulators takes more memory and time than grouping the updates.
-inline constexpr int64_t kCpuExactPoolBytesPerUpdate = 12;
+// A pool of exact accumulators this large fits the second-level cache.
+inline constexpr int64_t kCpuExactPoolBytes = 1 << 19;
+// A column costs BandedSums about this many times less than it costs an ExactSum.
+inline constexpr int64_t kCpuBandedSpeedup = 4;
 
 // ---- Reductions. The CUDA ones were set on an H100, with `./dev sweep --family reduce`.
 
@@ -179,12 +198,25 @@ inline constexpr int64_t kStridedMinRun = 8;
 
 // On the CPU, a shorter row does not repay merging its vector lanes.
 inline constexpr int64_t kCpuRowsMinTerms = 16;
-// The lanes of a sum, but for one in float64, are cheaper to merge.
-inline constexpr int64_t kCpuSumRowsMinTerms = 6;
+// The lanes of a sum, but for one in float64, are cheaper to merge; 64-bit integers that are
+// searched for an extreme need none.
+inline constexpr int64_t kCpuCheapRowsMinTerms = 6;
+// A shorter row of such integers is searched faster one term at a time than in vectors.
+inline constexpr int64_t kCpuIntegerVectorMinTerms = 48;
+// Finishing an output costs about as much as adding this many terms.
+inline constexpr int64_t kCpuWorkPerOutput = 8;
 // Fewer elements do not repay setting up a tile, so tiles then follow the longest kept axis.
 inline constexpr int64_t kCpuTileMinElements = 512;
 // With this many tiles each, threads are balanced well enough without splitting any.
 inline constexpr int64_t kCpuTilesPerThread = 8;
+// Narrower strips of long columns are read too slowly, so their terms are split instead.
+inline constexpr int64_t kCpuColumnsMinWidth = 256;
+// Terms are split only if whole tiles would keep the threads less busy than this.
+inline constexpr int64_t kCpuBusyMinPercent = 80;
+// A shorter piece of a row does not repay the merge that follows.
+inline constexpr int64_t kCpuSplitRowMinTerms = 1024;
+// In the exact redo, a shorter row does not repay merging its lanes in every band.
+inline constexpr int64_t kCpuRedoRowsMinTerms = 64;
 
 // ---- ExactSum and the distributed sums.
 
@@ -197,7 +229,7 @@ inline constexpr int64_t kDepositCpuGrain = 16384;
 
 // ---- Permutations.
 
-// About 40 µs of work on one core, which repays waking another thread.
-inline constexpr int64_t kPermutationCpuGrain = 16384;
+// About 15 µs of work on one core, which repays a parallel region.
+inline constexpr int64_t kPermutationCpuGrain = 2048;
 
 }  // namespace torchops::thresholds

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/thresholds.h"
-#include "cpu/runtime.h"
+#include "cpu/lanes.h"
 
 namespace torchops::cpu {
 namespace {
@@ -55,8 +55,8 @@ struct ThroughNetwork {
   }
 };
 
-TORCHOPS_VECTORIZED void fill_from_network(const PermutationProblem& problem, int64_t row,
-                                           int64_t begin, int64_t end) {
+TORCHOPS_WIDELY_VECTORIZED void fill_from_network(const PermutationProblem& problem, int64_t row,
+                                                  int64_t begin, int64_t end) {
   const RandomWords words = problem.words(row);
   Words keys[kMaxFeistelRounds / 2];
   for (int pair = 0; pair < problem.rounds / 2; ++pair) keys[pair] = words.block(pair);

@@ -13,6 +13,7 @@ struct ReducePlan {
   int tile_axis, run_axis;  // the axes to swap with the innermost
   int64_t tile_width;
   int64_t splits;
+  int threads;
 };
 
 // `forced` may name rows, split_rows, columns or split_columns. Each can run every problem but

@@ -23,6 +23,15 @@ __attribute__((target("avx,f16c"))) int64_t widen_with_f16c(const Half* source, 
 }
 #endif
 
+template <typename Term, typename Source>
+TORCHOPS_INLINE Term widened(Source value) {
+  if constexpr (std::is_same_v<Term, float>) {
+    return to_float(value);
+  } else {
+    return to_double(value);
+  }
+}
+
 // For a cast that changes no value.
 template <typename Source, typename Term>
 TORCHOPS_VECTORIZED void widen(const Source* source, int64_t stride, int64_t count, bool skip_nan,
@@ -35,9 +44,9 @@ TORCHOPS_VECTORIZED void widen(const Source* source, int64_t stride, int64_t cou
   }
 #endif
   if (stride == 1) {
-    for (int64_t i = done; i < count; ++i) terms[i] = static_cast<Term>(to_double(source[i]));
+    for (int64_t i = done; i < count; ++i) terms[i] = widened<Term>(source[i]);
   } else {
-    for (int64_t i = 0; i < count; ++i) terms[i] = static_cast<Term>(to_double(source[i * stride]));
+    for (int64_t i = 0; i < count; ++i) terms[i] = widened<Term>(source[i * stride]);
   }
   if (!skip_nan) return;
   for (int64_t i = 0; i < count; ++i) terms[i] = std::isnan(terms[i]) ? 0 : terms[i];

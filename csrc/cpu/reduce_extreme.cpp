@@ -83,9 +83,37 @@ struct ArgExtreme {
     }
   }
 
+  // An integer follows from its key, so it need not be read again.
+  TORCHOPS_VECTORIZED static void store_integers(Lanes<Lane> lanes, int64_t count, Bits flip,
+                                                 Bits* values, int64_t* positions) {
+    TORCHOPS_INDEPENDENT
+    for (int64_t i = 0; i < count; ++i) {
+      const Lane lane = lanes.load(i);
+      values[i] = static_cast<Bits>(lane.key ^ flip);
+      positions[i] = static_cast<int64_t>(lane.position);
+    }
+  }
+
+  // A few 64-bit integers compare faster one at a time than in vectors.
+  TORCHOPS_INLINE Lane first_largest_integer(const Bits* data, int64_t count,
+                                             int64_t position) const {
+    uint64_t largest = 0;
+    int64_t place = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const uint64_t key = data[i] ^ keys.ordering.flip;
+      place = key > largest ? i : place;
+      largest = greater(largest, key);
+    }
+    return {largest, static_cast<uint64_t>(position + place)};
+  }
+
   // Finds the first chunk with the largest key, and then the term within it. Neither loop over
   // terms has a branch.
   TORCHOPS_INLINE Lane reduce_run(const Bits* data, int64_t count, int64_t position) const {
+    if (sizeof(Bits) == 8 && !keys.ordering.is_float() &&
+        count < thresholds::kCpuIntegerVectorMinTerms) {
+      return first_largest_integer(data, count, position);
+    }
     constexpr int64_t kChunk = sizeof(Bits) == 1 ? UINT8_MAX : 1024;
     Bits largest = 0;
     int64_t start = 0;
@@ -118,6 +146,9 @@ struct ArgExtreme {
     const Bits* in = static_cast<const Bits*>(problem.in) + tile.offsets.in;
     Bits* values = static_cast<Bits*>(problem.out) + tile.offsets.out;
     int64_t* positions = problem.positions + tile.offsets.out;
+    if (!keys.ordering.is_float() && across.out_stride == 1) {
+      return store_integers(lanes, tile.width, keys.ordering.flip, values, positions);
+    }
     for (int64_t i = 0; i < tile.width; ++i) {
       const auto position = static_cast<int64_t>(lanes.load(i).position);
       values[i * across.out_stride] = in[i * across.stride + position * stride];

@@ -14,14 +14,6 @@
 
 namespace torchops::cpu {
 
-struct UsualArithmetic {};
-
-// The processor's own prefetcher stops at each page. An address past the data is harmless.
-TORCHOPS_INLINE void prefetch_ahead(const void* address) {
-  constexpr uintptr_t kBytes = 2048;
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kBytes));
-}
-
 // Lanes on the stack, uninitialized.
 template <typename Lane>
 struct TileLanes {
@@ -35,17 +27,9 @@ struct TileLanes {
   }
 };
 
-// The functions that do arithmetic on lanes are out of line, so that the compiler cannot move any
-// of it across the construction of an Arithmetic.
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__)
-#define TORCHOPS_LANE_KERNEL TORCHOPS_VECTORIZED
-#else
-#define TORCHOPS_LANE_KERNEL TORCHOPS_OUTLINE
-#endif
-
 template <typename Reducer, typename Lane = typename Reducer::Lane>
-TORCHOPS_LANE_KERNEL void add_rows(const Reducer reducer, Lanes<Lane> lanes,
-                                   const Block<typename Reducer::Element> block) {
+TORCHOPS_WIDE_LANE_KERNEL void add_rows(const Reducer reducer, Lanes<Lane> lanes,
+                                        const Block<typename Reducer::Element> block) {
   for (int64_t i = 0; i < block.outputs; ++i) {
     Lane lane = lanes.load(i);
     reducer.merge(
@@ -71,8 +55,8 @@ TORCHOPS_INLINE void add_to_each_lane(const Reducer& reducer, Lanes<Lane> lanes,
 }
 
 template <typename Reducer, typename Lane = typename Reducer::Lane>
-TORCHOPS_LANE_KERNEL void add_columns(const Reducer reducer, Lanes<Lane> lanes,
-                                      const Block<typename Reducer::Element> block) {
+TORCHOPS_WIDE_LANE_KERNEL void add_columns(const Reducer reducer, Lanes<Lane> lanes,
+                                           const Block<typename Reducer::Element> block) {
   constexpr int kTerms = 4;
   constexpr int64_t kCacheLineBytes = 64;
   constexpr int64_t kPrefetchedRowBytes = 2048;

@@ -79,7 +79,7 @@ void multiply(const Tiling& tiling) {
           [&](int64_t i, T product) { partials[(tile.first + i) * chunks + part] = product; });
     }
   });
-  parallel_for(problem.outputs, kThreadMinElements, [&](int64_t begin, int64_t end) {
+  parallel_for(problem.outputs, thresholds::kElementwiseGrain, [&](int64_t begin, int64_t end) {
     for (int64_t output = begin; output < end; ++output) {
       ProductTree<T> tree;
       for (int64_t part = 0; part < chunks; ++part) tree.push(partials[output * chunks + part]);

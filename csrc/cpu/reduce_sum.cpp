@@ -1,105 +1,22 @@
 // Sum, Nansum and Mean on the CPU.
-#include <cfenv>
-
-#include "core/reciprocal_mean.h"
 #include "core/reduce_plan.h"
 #include "cpu/reduce_exact.h"
 #include "cpu/reduce_lanes.h"
 #include "cpu/sum_lanes.h"
-
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
+#include "cpu/upward.h"
 
 namespace torchops::cpu {
 namespace {
 
-class RoundingUpward {
- public:
-#ifdef __x86_64__  // Only the register that parallel_for restores.
-  RoundingUpward() { _MM_SET_ROUNDING_MODE(_MM_ROUND_UP); }
-  ~RoundingUpward() { _MM_SET_ROUNDING_MODE(_MM_ROUND_NEAREST); }
-#else
-  RoundingUpward() { std::fesetround(FE_UPWARD); }
-  ~RoundingUpward() { std::fesetround(FE_TONEAREST); }
-#endif
-  RoundingUpward(const RoundingUpward&) = delete;
-  RoundingUpward& operator=(const RoundingUpward&) = delete;
-};
-
-// BoundedSum for float32 and narrower, under RoundingUpward: rounding the negated sum up rounds
-// the sum down. A block of terms repays the change of mode with two additions a term, where
-// SumLane takes seven.
-struct UpwardLane {
-  using Word = double;
-  double high, negated_low;
-
-  TORCHOPS_INLINE void add_double(double term) {
-    high += term;
-    negated_low -= term;
-  }
-
-  TORCHOPS_INLINE void merge(const UpwardLane& other) {
-    high += other.high;
-    negated_low += other.negated_low;
-  }
-};
-
 template <typename T>
-using LaneOfSum = std::conditional_t<std::is_same_v<T, double>, SumLane<double>, UpwardLane>;
-
-template <typename T>
-TORCHOPS_INLINE BoundedSum<T> interval_of(const LaneOfSum<T>& lane) {
-  if constexpr (std::is_same_v<T, double>) {
-    return lane.bounded();
-  } else {
-    return {-lane.negated_low, lane.high};
-  }
-}
-
-// For sums, and for the means that need no division. Returns whether all are proved.
-template <bool kMean, typename T>
-TORCHOPS_VECTORIZED bool round_narrow_lanes(Lanes<UpwardLane> lanes, int64_t count, double divisor,
-                                            BitsOf<T>* results) {
-  const double reciprocal = 1 / divisor;
-  BitsOf<T> failures = 0;
-  TORCHOPS_INDEPENDENT
-  for (int64_t i = 0; i < count; ++i) {
-    BoundedSum<T> sum = interval_of<T>(lanes.load(i));
-    if constexpr (kMean) sum = mean_interval(sum, divisor, reciprocal);
-    // BoundedSum::try_round without a branch. Equal ends may still be zeros of either sign.
-    const BitsOf<T> high = to_bits(round_number_to<T>(sum.high));
-    const BitsOf<T> low = to_bits(round_number_to<T>(sum.low < sum.high ? sum.low : sum.high));
-    const BitsOf<T> failure = low == high ? 0 : kUnproved<T>;
-    results[i] = (sum.high == sum.high ? high : Format<T>::kNan) | failure;
-    failures |= failure;
-  }
-  return failures == 0;
-}
-
-// Returns whether all are proved.
-template <typename T>
-bool round_lanes(Lanes<LaneOfSum<T>> lanes, int64_t count, int64_t divisor, BitsOf<T>* results) {
-  if constexpr (!std::is_same_v<T, double>) {
-    if (divisor == 1) return round_narrow_lanes<false, T>(lanes, count, 1, results);
-    if (divisor < kReciprocalMaxCount) {
-      return round_narrow_lanes<true, T>(lanes, count, static_cast<double>(divisor), results);
-    }
-  }
-  bool all_proved = true;
-  for (int64_t i = 0; i < count; ++i) {
-    const BoundedSum<T> sum = interval_of<T>(lanes.load(i));
-    T result;
-    const bool proved = divisor > 1 ? sum.try_round_mean(divisor, result) : sum.try_round(result);
-    results[i] = proved ? to_bits(result) : kUnproved<T>;
-    all_proved &= proved;
-  }
-  return all_proved;
+bool round_lanes(Lanes<SumLane<T>> lanes, int64_t count, int64_t divisor, BitsOf<T>* results) {
+  const auto interval_of = [&](int64_t i) { return lanes.load(i).bounded(); };
+  return round_intervals<T>(interval_of, count, divisor, results);
 }
 
 // T is the result's type.
-template <typename T>
-void finish_sums(const Tiling& tiling, const Tile& tile, Lanes<LaneOfSum<T>> lanes) {
+template <typename T, typename Lane>
+void finish_sums(const Tiling& tiling, const Tile& tile, Lanes<Lane> lanes) {
   const ReduceProblem& problem = tiling.problem;
   const int64_t divisor = problem.reduction == Reduction::Mean ? problem.terms : 1;
   const int64_t stride = problem.kept[0].out_stride;
@@ -112,41 +29,58 @@ void finish_sums(const Tiling& tiling, const Tile& tile, Lanes<LaneOfSum<T>> lan
   for (int64_t i = 0; stride != 1 && i < tile.width; ++i) out[i * stride] = buffer[i];
 }
 
-// Narrower terms are widened to float on the way here.
+// Term is float or BFloat16. Other terms are widened to float on the way here.
+template <typename Term>
 struct FloatSum {
-  using Element = float;
+  using Element = Term;
   using Lane = UpwardLane;
   using Arithmetic = RoundingUpward;
 
-  TORCHOPS_INLINE void add(Lane& lane, float element, int64_t) const { lane.add_double(element); }
+  TORCHOPS_INLINE void add(Lane& lane, Term element, int64_t) const {
+    lane.add_double(to_double(element));
+  }
 
   TORCHOPS_INLINE void merge(Lane& lane, const Lane& other) const { lane.merge(other); }
 
   // In explicit vectors, or the compiler would merge the lanes one by one through memory.
-  TORCHOPS_INLINE Lane reduce_run(const float* data, int64_t count, int64_t) const {
+  TORCHOPS_INLINE Lane reduce_run(const Term* data, int64_t count, int64_t) const {
     using Doubles = double __attribute__((vector_size(32)));
     constexpr int kVectors = 4;
     constexpr int kWidth = sizeof(Doubles) / sizeof(double);
     Doubles high[kVectors] = {};
     Doubles negated_low[kVectors] = {};
-    const float* const end = data + count;
-    const auto add_vector = [&](int i) __attribute__((always_inline)) {
-      const Doubles terms{data[0], data[1], data[2], data[3]};
+    const Term* const end = data + count;
+    const auto add_vector = [&](int i, const auto& floats) __attribute__((always_inline)) {
+      const Doubles terms{floats[0], floats[1], floats[2], floats[3]};
       high[i] += terms;
       negated_low[i] -= terms;
-      data += kWidth;
+    };
+    // One load fills this many vectors, from i on.
+    constexpr int kLoaded = std::is_same_v<Term, float> ? 1 : 2;
+    const auto add_load = [&](int i) __attribute__((always_inline)) {
+      if constexpr (std::is_same_v<Term, float>) {
+        add_vector(i, data);
+      } else {  // Each word has one term where a float would, and another below it.
+        using Words = uint32_t __attribute__((vector_size(16)));
+        using Floats = float __attribute__((vector_size(16)));
+        Words words;
+        memcpy(&words, data, sizeof(words));
+        add_vector(i, bit_cast<Floats>(words << 16));
+        add_vector(i + 1, bit_cast<Floats>(words & 0xffff0000U));
+      }
+      data += int64_t{kLoaded} * kWidth;
     };
     while (end - data >= int64_t{kVectors} * kWidth) {
       prefetch_ahead(data);
-      for (int i = 0; i < kVectors; ++i) add_vector(i);
+      for (int i = 0; i < kVectors; i += kLoaded) add_load(i);
     }
-    while (end - data >= kWidth) add_vector(0);
+    while (end - data >= int64_t{kLoaded} * kWidth) add_load(0);
     const auto total = [](const Doubles* parts) __attribute__((always_inline)) {
       const Doubles sums = (parts[0] + parts[1]) + (parts[2] + parts[3]);
       return (sums[0] + sums[2]) + (sums[1] + sums[3]);
     };
     Lane lane{total(high), total(negated_low)};
-    for (; data < end; ++data) lane.add_double(*data);
+    for (; data < end; ++data) add(lane, *data, 0);
     return lane;
   }
 
@@ -239,8 +173,13 @@ void reduce_sum(const Tiling& tiling) {
   if (problem.out_type == DType::Float64) {
     return run_reducer(tiling, DoubleSum{}, differs_from(DType::Float64));
   }
+  const bool keeps_values =
+      problem.out_type == DType::BFloat16 || problem.out_type == DType::Float32;
+  if (problem.in_type == DType::BFloat16 && keeps_values && !tiling.cast.skip_nan) {
+    return run_reducer(tiling, FloatSum<BFloat16>{}, /*casts=*/false);
+  }
   if (is_floating(problem.out_type)) {
-    return run_reducer(tiling, FloatSum{}, differs_from(DType::Float32));
+    return run_reducer(tiling, FloatSum<float>{}, differs_from(DType::Float32));
   }
   const bool casts = needs_cast(problem);
   visit_bits(casts ? DType::UInt64 : problem.in_type, [&]<typename Bits>(Bits) {

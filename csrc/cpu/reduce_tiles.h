@@ -14,8 +14,6 @@ inline constexpr int64_t kMaxTileWidth = 1024;
 // A cache line of float32 factors.
 inline constexpr int64_t kProductTileWidth = 16;
 inline constexpr int64_t kMaxLaneBytes = 24;
-// Less work does not repay waking a thread.
-inline constexpr int64_t kThreadMinElements = 32768;
 
 struct Tile {
   Offsets offsets;  // of its first output
@@ -43,8 +41,8 @@ class Tiling {
 
   int64_t tiles() const { return problem.outputs / problem.kept[0].size * tiles_per_line_; }
 
-  // Tiles enough for one thread.
-  int64_t grain() const { return ceil_div(kThreadMinElements, plan.tile_width * problem.terms); }
+  // The tiles of one thread.
+  int64_t grain() const { return ceil_div(tiles(), plan.threads); }
 
   Tile tile(int64_t number) const {
     const int64_t line = problem.kept[0].size;

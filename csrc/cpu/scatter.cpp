@@ -15,18 +15,14 @@ namespace {
 
 using enum ScatterStrategy;
 
-constexpr std::array<std::string_view, 6> kNames = {"tables",  "slices", "partitioned",
+constexpr std::array<std::string_view, 7> kNames = {"tables",  "slices", "partitioned", "hashed",
                                                     "grouped", "sorted", "exact"};
 
 bool can_run(ScatterStrategy strategy, const ScatterProblem& problem) {
   if (strategy == Grouped || strategy == Exact) return true;
   if (problem.groups.offsets) return false;
+  if (strategy == Hashed && problem.index.updates() > INT32_MAX) return false;
   return strategy == Sorted || !(has_positions(problem.reduce) || needs_product_tree(problem));
-}
-
-int threads_for(int64_t elements, int threads) {
-  const int64_t useful = elements / thresholds::kCpuScatterElementsPerThread;
-  return static_cast<int>(std::clamp<int64_t>(useful, 1, threads));
 }
 
 // How many threads repay a table of their own.
@@ -38,11 +34,19 @@ int64_t useful_tables(const ScatterIndex& index) {
 ScatterStrategy choose(const ScatterProblem& problem, int threads) {
   const ScatterIndex& index = problem.index;
   if (problem.groups.offsets) return Grouped;
-  if (index.keys() / thresholds::kCpuDenseMaxKeysPerUpdate > index.updates()) return Sorted;
-  if (!can_run(Tables, problem) || problem.width > thresholds::kCpuTableMaxWidth) return Grouped;
+  const bool is_narrow = can_run(Tables, problem) && problem.width <= thresholds::kCpuTableMaxWidth;
+  if (index.keys() / thresholds::kCpuDenseMaxKeysPerUpdate > index.updates()) {
+    return is_narrow && can_run(Hashed, problem) ? Hashed : Sorted;
+  }
+  if (!is_narrow) return Grouped;
   const int64_t slice_elements = index.slots * index.inner * problem.width;
   if (slice_elements > thresholds::kCpuTableMaxElements) return Partitioned;
   const bool fits = index.outer * slice_elements <= thresholds::kCpuTableMaxElements;
+  const bool leaves_threads_idle = useful_tables(index) * thresholds::kCpuPartitionCost <= threads;
+  if (index.outer == 1 && leaves_threads_idle &&
+      lesser(slice_elements, index.updates()) > thresholds::kCpuRangeTableElements) {
+    return Partitioned;
+  }
   if (index.outer == 1 || (fits && index.outer < threads && index.outer < useful_tables(index))) {
     return Tables;
   }
@@ -65,8 +69,13 @@ int64_t scratch_bytes(ScatterStrategy strategy, const ScatterProblem& problem, i
     case Slices:
       return threads * table_bytes(problem, keys_per_slice_table(problem, threads));
     case Partitioned:
-      return threads * table_bytes(problem, keys_per_partition_table(problem)) +
-             updates * (4 + problem.width * size_of(problem.dtype));
+      return threads * table_bytes(problem, keys_per_partition_table(problem, threads)) +
+             updates * range_record_bytes(problem);
+    case Hashed: {
+      const int64_t each = updates_per_hashed_range(problem, threads);
+      return threads * (table_bytes(problem, each) + hashed_bytes(problem, each)) +
+             (each < updates ? updates * range_record_bytes(problem) : 0);
+    }
     case Sorted:
       return (5 * updates + 1) * 8;
     default:
@@ -89,9 +98,12 @@ bool scatter_grouped(const ScatterProblem& problem, const ScatterPlan& plan) {
     finish_groups(problem, plan, {problem.groups, index.keys()});
     return true;
   }
-  const CountedGroups groups(index, plan.threads);
-  if (groups) finish_groups(problem, plan, groups.list());
-  return static_cast<bool>(groups);
+  const bool wide = needs_wide_groups(index);
+  const Buffer<char> offsets((index.keys() + 1) * (wide ? 8 : 4));
+  const Buffer<char> order(index.updates() * (wide ? 8 : 4));
+  if (!group_by_counting(index, plan.grouping_threads, offsets.data(), order.data())) return false;
+  finish_groups(problem, plan, {{{offsets.data(), wide}, {order.data(), wide}}, index.keys()});
+  return true;
 }
 
 bool scatter_sorted(const ScatterProblem& problem, const ScatterPlan& plan) {
@@ -101,14 +113,10 @@ bool scatter_sorted(const ScatterProblem& problem, const ScatterPlan& plan) {
   int64_t* keys = order + updates;
   int64_t* offsets = keys + updates;
   GroupList list{{{offsets, true}, {order, true}}, 0, keys};
-  if (!group_by_sorting(problem.index, plan.threads, offsets, order, keys, list.count)) {
+  if (!group_by_sorting(problem.index, plan.grouping_threads, offsets, order, keys, list.count)) {
     return false;
   }
-  if (problem.self.data != problem.out.data || problem.positions != nullptr) {
-    parallel_for(problem.index.keys(),
-                 ceil_div(thresholds::kCpuScatterElementsPerThread, problem.width),
-                 [&](int64_t begin, int64_t end) { keep_rows(problem, {begin, end}); });
-  }
+  keep_all_rows(problem);
   finish_groups(problem, plan, list);
   return true;
 }
@@ -121,6 +129,8 @@ bool run(const ScatterProblem& problem, const ScatterPlan& plan) {
       return scatter_slices(problem, plan.threads);
     case Partitioned:
       return scatter_partitioned(problem, plan.threads);
+    case Hashed:
+      return scatter_hashed(problem, plan.threads);
     case Sorted:
       return scatter_sorted(problem, plan);
     default:
@@ -150,20 +160,37 @@ void keep_rows(const ScatterProblem& problem, Range keys) {
   });
 }
 
+void keep_all_rows(const ScatterProblem& problem) {
+  if (problem.self.data == problem.out.data && problem.positions == nullptr) return;
+  parallel_for(problem.index.keys(),
+               ceil_div(thresholds::kCpuScatterElementsPerThread, problem.width),
+               [&](int64_t begin, int64_t end) { keep_rows(problem, {begin, end}); });
+}
+
 ScatterPlan plan_scatter(const ScatterProblem& problem, int threads, std::string_view forced) {
   const ScatterIndex& index = problem.index;
   const auto* const named = std::ranges::find(kNames, forced);
   auto strategy = static_cast<ScatterStrategy>(named - kNames.begin());
+  int grouping_threads = threads;
   if (named == kNames.end() || !can_run(strategy, problem)) {
     const int available = threads;
-    threads = threads_for((index.updates() + index.keys()) * problem.width, available);
+    threads = workers_for((index.updates() + index.keys()) * problem.width, available);
     strategy = choose(problem, threads);
-    if (strategy == Sorted) threads = threads_for(index.updates() * (problem.width + 8), available);
     if (strategy == Tables)
       threads = static_cast<int>(lesser<int64_t>(threads, useful_tables(index)));
+    // These two visit only the keys that have updates.
+    if (strategy == Hashed) threads = workers_for(index.updates() * (problem.width + 1), available);
+    if (strategy == Sorted)
+      threads =
+          workers_for(index.updates() * (problem.width + thresholds::kCpuGroupingWork), available);
+    const int64_t counted_keys = strategy == Sorted ? 0 : index.keys();
+    grouping_threads = lesser(
+        threads,
+        workers_for(index.updates() * thresholds::kCpuGroupingWork + counted_keys, available));
   }
   const std::string_view name = kNames[static_cast<size_t>(strategy)];
-  return {{name, 0, scratch_bytes(strategy, problem, threads)}, strategy, threads};
+  return {
+      {name, 0, scratch_bytes(strategy, problem, threads)}, strategy, threads, grouping_threads};
 }
 
 std::optional<IndexFault> scatter(const ScatterProblem& problem, const ScatterPlan& plan) {

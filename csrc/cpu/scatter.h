@@ -11,11 +11,12 @@
 namespace torchops::cpu {
 
 // Each is forced by its name in lower case, such as "tables".
-// The first three take neither Prod, positions nor groups.
+// The first four take neither Prod, positions nor groups.
 enum class ScatterStrategy : uint8_t {
   Tables,       // each thread has an accumulator for every element of the target
   Slices,       // each thread takes whole slices of the index's outer dim through one table
   Partitioned,  // updates are copied into ranges of keys, and each range goes through one table
+  Hashed,       // the keys that occur are numbered, and a table holds only those
   Grouped,      // a counting sort by key, or the problem's groups, then one pass over each group
   Sorted,       // the same after a sort whose cost follows the updates alone; not with groups
   Exact,        // Grouped, with floating-point sums in ExactSum from the start
@@ -25,6 +26,7 @@ struct ScatterPlan {
   PlanSummary summary;  // no launches; the scratch leaves out the exact fallback's
   ScatterStrategy strategy;
   int threads;
+  int grouping_threads;  // for the sort of Grouped, Sorted and Exact
 };
 
 // Reads only its arguments, and no memory through their pointers. `forced` names a strategy to

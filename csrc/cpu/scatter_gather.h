@@ -5,7 +5,6 @@
 #include "cpu/scatter_reducers.h"
 #include "cpu/scatter_rows.h"
 #include "cpu/scatter_strategies.h"
-#include "cpu/short_sums.h"
 
 namespace torchops::cpu {
 
@@ -42,7 +41,9 @@ struct Terms {
         const T weight = weights[update];
         TORCHOPS_INDEPENDENT
         for (int64_t i = 0; i < size; ++i) {
-          lane_steps::store_bits(staged + i, to_bits(rounded_product(weight, elements[i])));
+          // As bits, since a loop that stores a struct does not vectorize.
+          const BitsOf<T> term = to_bits(rounded_product(weight, elements[i]));
+          memcpy(staged + i, &term, sizeof(T));
         }
         return staged;
       }
@@ -74,13 +75,22 @@ void gather_columns(const Reducer reducer, const Terms<T>& shared_terms, Range p
                     int64_t column, int64_t size, LanesOf<Reducer> lanes) {
   const Terms<T> terms = shared_terms;
   for (int64_t i = 0; i < size; ++i) {
-    auto lane = Reducer::kEmpty;
-    for (int64_t place = places.begin; place < places.end; ++place) {
-      terms.prefetch(place, column + i, 1);
-      const int64_t update = terms.update(place);
-      reducer.add(lane, terms.weighted(*terms.row(update, column + i), update), update);
+    const auto for_each_term = [&](auto add) {
+      for (int64_t place = places.begin; place < places.end; ++place) {
+        terms.prefetch(place, column + i, 1);
+        const int64_t update = terms.update(place);
+        add(terms.weighted(*terms.row(update, column + i), update), update);
+      }
+    };
+    if constexpr (kIsUpward<Reducer>) {  // One column does not repay a change of rounding mode.
+      SumLane<T> lane{};
+      for_each_term([&](T term, int64_t) { lane.add(term); });
+      lanes.store(i, {lane.bounded().high, -lane.bounded().low});
+    } else {
+      auto lane = Reducer::kEmpty;
+      for_each_term([&](T term, int64_t update) { reducer.add(lane, term, update); });
+      lanes.store(i, lane);
     }
-    lanes.store(i, lane);
   }
 }
 
@@ -94,31 +104,19 @@ TORCHOPS_VECTORIZED void gather_rows(const Reducer reducer, const Terms<T>& shar
   for (int64_t place = places.begin; place < places.end; ++place) {
     terms.prefetch(place, column, size);
     const int64_t update = terms.update(place);
-    add_row(reducer, lanes, terms.run(update, column, size, staged), size, update);
+    const T* row = terms.run(update, column, size, staged);
+    TORCHOPS_INDEPENDENT
+    for (int64_t i = 0; i < size; ++i) {
+      auto lane = lanes.load(i);
+      reducer.add(lane, row[i], update);
+      lanes.store(i, lane);
+    }
   }
 }
 
+// gather_rows() for floating-point sums.
 template <typename T>
-TORCHOPS_WIDELY_VECTORIZED void gather_short_sums(const Terms<T>& shared_terms, Range places,
-                                                  int64_t column, int64_t size,
-                                                  Lanes<SumLane<T>> lanes) {
-  const Terms<T> terms = shared_terms;
-  alignas(64) T staged[kTileColumns];
-  ShortSums<T, kTileColumns> sums;
-  for (int64_t first = places.begin; first < places.end; first += kShortSumTerms) {
-    const int64_t end = lesser(first + kShortSumTerms, places.end);
-    sums.clear(size);
-    for (int64_t place = first; place < end; ++place) {
-      terms.prefetch(place, column, size);
-      sums.add(terms.run(terms.update(place), column, size, staged), size);
-    }
-    if (first == places.begin) {
-      sums.store(end - first, lanes, size);
-    } else {
-      sums.merge_into(end - first, lanes, size);
-    }
-  }
-}
+void gather_sums(const Terms<T>& terms, Range places, Range columns, LanesOf<FloatSum<T>> lanes);
 
 // Picks among the three, for at least one place and at most kTileColumns columns.
 template <typename Reducer, typename T>
@@ -126,8 +124,8 @@ void gather_tile(const Reducer& reducer, const Terms<T>& terms, Range places, Ra
                  LanesOf<Reducer> lanes) {
   if (columns.size() < kMinVectorRun) {
     gather_columns(reducer, terms, places, columns.begin, columns.size(), lanes);
-  } else if constexpr (kIsFloatSum<Reducer> && sizeof(T) < sizeof(double)) {
-    gather_short_sums(terms, places, columns.begin, columns.size(), lanes);
+  } else if constexpr (kIsFloatSum<Reducer>) {
+    gather_sums(terms, places, columns, lanes);
   } else {
     gather_rows(reducer, terms, places, columns.begin, columns.size(), lanes);
   }

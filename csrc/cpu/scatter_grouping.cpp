@@ -63,15 +63,6 @@ bool group_by_counting(const ScatterIndex& index, int workers, void* offsets, vo
   return count_into(index, workers, static_cast<int32_t*>(offsets), static_cast<int32_t*>(order));
 }
 
-CountedGroups::CountedGroups(const ScatterIndex& index, int workers) {
-  const bool wide = needs_wide_groups(index);
-  offsets_ = Buffer<char>((index.keys() + 1) * (wide ? 8 : 4));
-  order_ = Buffer<char>(index.updates() * (wide ? 8 : 4));
-  if (group_by_counting(index, workers, offsets_.data(), order_.data())) {
-    list_ = {{{offsets_.data(), wide}, {order_.data(), wide}}, index.keys()};
-  }
-}
-
 bool group_by_sorting(const ScatterIndex& index, int workers, int64_t* offsets, int64_t* order,
                       int64_t* keys, int64_t& group_count) {
   // Comparisons cost more than the missed TLB entries of many buckets.
@@ -129,8 +120,7 @@ std::optional<IndexFault> group_updates(const char* op, const ScatterIndex& inde
     memset(offsets, 0, (index.keys() + 1) * (needs_wide_groups(index) ? 8 : 4));
     return std::nullopt;
   }
-  const int64_t useful = ceil_div(index.updates(), thresholds::kCpuScatterElementsPerThread);
-  const auto workers = static_cast<int>(lesser<int64_t>(useful, thread_count()));
+  const int workers = workers_for(index.updates() * thresholds::kCpuGroupingWork, thread_count());
   if (index.slots > 0 && group_by_counting(index, workers, offsets, order)) return std::nullopt;
   return check_index(op, index, 0);
 }

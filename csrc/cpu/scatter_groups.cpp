@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/thresholds.h"
+#include "cpu/scatter_finish.h"
 #include "cpu/scatter_gather.h"
 #include "cpu/scatter_strategies.h"
 
@@ -38,6 +39,7 @@ class GroupReduction {
       for (int64_t group = groups.begin; group < groups.end; ++group) {
         Range places = list_.places(group);
         const int64_t key = list_.key(group);
+        prefetch_target(lesser(group + kPrefetchTargets, groups.end - 1));
         if (places.size() == 0) {
           keep_rows(problem_, {key, key + 1});
           continue;
@@ -57,8 +59,31 @@ class GroupReduction {
   }
 
  private:
+  static constexpr int64_t kPrefetchTargets = 4;
+
+  // Listed keys lie far apart.
+  TORCHOPS_INLINE void prefetch_target(int64_t group) const {
+    if (list_.keys == nullptr || problem_.self.data == nullptr) return;
+    prefetch_row(problem_.self.at<T>(list_.keys[group], 0), problem_.width * int64_t{sizeof(T)});
+  }
+
   Range tile_from(int64_t column) const {
     return {column, lesser(column + kTileColumns, problem_.width)};
+  }
+
+  // Distinct indices are common, and need no lanes.
+  bool try_one_update(Range places, int64_t column, const TargetRun<T>& run) const {
+    if constexpr (kIsFloatSum<Reducer>) {
+      if (places.size() > 1 || terms_.weights != nullptr || reducer_.needs_count() ||
+          run.self_stride != 1 || run.out_stride != 1) {
+        return false;
+      }
+      alignas(64) T staged[kTileColumns];
+      terms_.prefetch(places.begin, column, run.size);
+      const T* row = terms_.run(terms_.update(places.begin), column, run.size, staged);
+      add_single_terms(run.self, row, run.size, run.out);
+    }
+    return kIsFloatSum<Reducer>;
   }
 
   void reduce_whole(int64_t key, Range places, std::vector<int64_t>& unproved) const {
@@ -69,12 +94,12 @@ class GroupReduction {
       const TargetRun<T> run(problem_, key, column, tile.size());
       if (always_exact_) {
         for (int64_t i = 0; i < run.size; ++i) unproved.push_back(run.first + i);
-      } else {
+      } else if (!try_one_update(places, column, run)) {
         gather_tile(reducer_, terms_, places, tile, lanes);
         finish_run(reducer_, lanes, run, places.size(), unproved);
       }
       if (unproved.empty()) continue;
-      redo_group(problem_, list_, key, places, unproved, 1);
+      redo_group(problem_, list_, key, places, unproved, 1, always_exact_);
       unproved.clear();
     }
   }
@@ -96,14 +121,15 @@ class GroupReduction {
     std::vector<int64_t> unproved;
     run_workers(1, [&](int) {
       for (int piece = 1; piece < pieces; ++piece) {
+        [[maybe_unused]] const typename Reducer::Arithmetic arithmetic{};
         merge_lanes(reducer_, lanes_of(0), lanes_of(piece), problem_.width);
       }
       for (int64_t column = 0; column < problem_.width; column += kTileColumns) {
         const TargetRun<T> run(problem_, key, column, tile_from(column).size());
         finish_run(reducer_, lanes_of(0).from(column), run, places.size(), unproved);
       }
+      if (!unproved.empty()) redo_group(problem_, list_, key, places, unproved, pieces, false);
     });
-    if (!unproved.empty()) redo_group(problem_, list_, key, places, unproved, pieces);
   }
 
   const ScatterProblem& problem_;

@@ -17,18 +17,23 @@ TORCHOPS_VECTORIZED bool read_run(const Int* values, int64_t stride, int64_t cou
                                   int64_t* __restrict keys) {
   const auto span = static_cast<uint64_t>(limit) - static_cast<uint64_t>(lowest);
   uint64_t outside = 0;
-  if (stride == 1 && scale == 1 && step == 0) {
-    for (int64_t i = 0; i < count; ++i) {
-      const auto value = static_cast<uint64_t>(int64_t{values[i]});
-      outside |= static_cast<uint64_t>(value - lowest >= span);
-      keys[i] = static_cast<int64_t>(value + base);
-    }
+  const auto read = [&](int64_t apart, uint64_t factor, uint64_t added)
+                        __attribute__((always_inline)) {
+                          for (int64_t i = 0; i < count; ++i) {
+                            const auto value = static_cast<uint64_t>(int64_t{values[i * apart]});
+                            outside |= static_cast<uint64_t>(value - lowest >= span);
+                            keys[i] = static_cast<int64_t>(value * factor + base + i * added);
+                          }
+                        };
+  // Constants make the usual loops vectorize well. The copies of scalar updates have a stride of 2.
+  if (scale != 1 || step != 0) {
+    read(stride, scale, step);
+  } else if (stride == 1) {
+    read(1, 1, 0);
+  } else if (stride == 2) {
+    read(2, 1, 0);
   } else {
-    for (int64_t i = 0; i < count; ++i) {
-      const auto value = static_cast<uint64_t>(int64_t{values[i * stride]});
-      outside |= static_cast<uint64_t>(value - lowest >= span);
-      keys[i] = static_cast<int64_t>(value * scale + base + i * step);
-    }
+    read(stride, 1, 0);
   }
   return outside == 0;
 }

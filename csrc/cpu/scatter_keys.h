@@ -48,13 +48,15 @@ class Partition {
   void distribute(const Put& put) {
     run_workers(workers_, [&](int worker) {
       const Range share = share_of(index_.updates(), workers_, worker);
-      for_key_blocks(
-          index_, share,
-          [put, shift = shift_, next = cursors_of(worker)](const int64_t* keys, Range block) {
-            for (int64_t i = 0; i < block.size(); ++i) {
-              put(next[keys[i] >> shift]++, keys[i], block.begin + i);
-            }
-          });
+      for_key_blocks(index_, share, [&](const int64_t* keys, Range block) {
+        // Copies that no store can change, and a loop apart for the stores that miss the cache.
+        const Put own_put = put;
+        const int shift = shift_;
+        int64_t* next = cursors_of(worker);
+        int64_t places[kKeyBlock];
+        for (int64_t i = 0; i < block.size(); ++i) places[i] = next[keys[i] >> shift]++;
+        for (int64_t i = 0; i < block.size(); ++i) own_put(places[i], keys[i], block.begin + i);
+      });
     });
   }
 

@@ -1,30 +1,49 @@
 // What each reduction but the product keeps for one element of the target, and how that becomes
 // the result. The table and group kernels are written once against these.
 //
-// merge() takes a lane of later updates, at least one of them if needs_count(). try_result() takes
-// a positive count, and fails only for a floating-point sum that needs ExactSum.
+// add() and merge() run while an Arithmetic lives. merge() takes a lane of later updates, at least
+// one of them if needs_count(). try_result() takes a positive count, and fails only for a
+// floating-point sum that needs an exact redo.
 #pragma once
-
-#include <vector>
 
 #include "core/ordering.h"
 #include "core/scatter_problem.h"
 #include "core/slot_result.h"
 #include "cpu/sum_lanes.h"
+#include "cpu/upward.h"
 
 namespace torchops::cpu {
 
 template <typename T>
 struct FloatSum {
   using Element = T;
-  using Lane = SumLane<T>;
+  using Lane = UpwardLane;
+  using Arithmetic = RoundingUpward;
   static constexpr Lane kEmpty{};
   SumRule rule;
 
   bool needs_count() const { return rule.needs_count(); }
-  TORCHOPS_INLINE void add(Lane& lane, T term, int64_t /*update*/) const { lane.add(term); }
+  TORCHOPS_INLINE void add(Lane& lane, T term, int64_t /*update*/) const {
+    lane.add_double(to_double(term));
+  }
   TORCHOPS_INLINE void merge(Lane& lane, Lane later) const { lane.merge(later); }
   TORCHOPS_INLINE bool try_result(Lane lane, T self, int64_t count, T& result) const {
+    return try_slot_result(lane.bounded<T>(), self, count, rule, result);
+  }
+};
+
+template <>
+struct FloatSum<double> {
+  using Element = double;
+  using Lane = SumLane<double>;
+  using Arithmetic = UsualArithmetic;
+  static constexpr Lane kEmpty{};
+  SumRule rule;
+
+  bool needs_count() const { return rule.needs_count(); }
+  TORCHOPS_INLINE void add(Lane& lane, double term, int64_t /*update*/) const { lane.add(term); }
+  TORCHOPS_INLINE void merge(Lane& lane, Lane later) const { lane.merge(later); }
+  TORCHOPS_INLINE bool try_result(Lane lane, double self, int64_t count, double& result) const {
     return try_slot_result(lane.bounded(), self, count, rule, result);
   }
 };
@@ -39,6 +58,7 @@ struct BitsLane {
 template <typename Bits>
 struct WrappingSum {
   using Element = Bits;
+  using Arithmetic = UsualArithmetic;
   using Lane = BitsLane<Bits>;
   static constexpr Lane kEmpty{};
   SumRule rule;
@@ -59,6 +79,7 @@ struct WrappingSum {
 template <typename Bits>
 struct Extreme {
   using Element = Bits;
+  using Arithmetic = UsualArithmetic;
   using Lane = BitsLane<Bits>;
   static constexpr Lane kEmpty{};
   Ordering<Bits> ordering;
@@ -81,6 +102,7 @@ struct Extreme {
 template <typename Bits>
 struct ExtremeWithPosition {
   using Element = Bits;
+  using Arithmetic = UsualArithmetic;
   struct Lane {
     using Word = uint64_t;
     uint64_t key, value, update;
@@ -117,6 +139,9 @@ struct ExtremeWithPosition {
 
 template <typename Reducer>
 inline constexpr bool kIsFloatSum = kIsFloat<typename Reducer::Element>;
+
+template <typename Reducer>
+inline constexpr bool kIsUpward = std::is_same_v<typename Reducer::Lane, UpwardLane>;
 
 template <typename Reducer>
 inline constexpr bool kHasPosition = requires { &Reducer::position; };
@@ -158,101 +183,15 @@ inline constexpr int64_t kMinVectorRun = 4;
 // The lanes of this many columns stay in the first-level cache.
 inline constexpr int64_t kTileColumns = 512;
 
-template <typename Reducer>
-TORCHOPS_INLINE void add_element(const Reducer& reducer, LanesOf<Reducer> lanes, int64_t i,
-                                 typename Reducer::Element term, int64_t update) {
-  auto lane = lanes.load(i);
-  reducer.add(lane, term, update);
-  lanes.store(i, lane);
-}
-
-template <typename Reducer>
-TORCHOPS_INLINE void add_row(const Reducer& reducer, LanesOf<Reducer> lanes,
-                             const typename Reducer::Element* row, int64_t count, int64_t update) {
-  TORCHOPS_INDEPENDENT
-  for (int64_t i = 0; i < count; ++i) add_element(reducer, lanes, i, row[i], update);
-}
-
-template <typename Reducer>
-void merge_lanes(Reducer reducer, LanesOf<Reducer> lanes, LanesOf<Reducer> later, int64_t count) {
+template <typename Reducer, bool kPacked, typename Lane = typename Reducer::Lane>
+TORCHOPS_OUTLINE void merge_lanes(Reducer reducer, Lanes<Lane, kPacked> lanes,
+                                  Lanes<Lane, kPacked> later, int64_t count) {
   TORCHOPS_INDEPENDENT
   for (int64_t i = 0; i < count; ++i) {
     auto lane = lanes.load(i);
     reducer.merge(lane, later.load(i));
     lanes.store(i, lane);
   }
-}
-
-template <typename T>
-inline constexpr T kZeroTile[kTileColumns] = {};
-
-// At most kTileColumns evenly spaced elements of the target.
-template <typename T>
-struct TargetRun {
-  const T* self;
-  T* out;
-  int64_t self_stride, out_stride;
-  int64_t first;  // as an element of a contiguous target
-  int64_t size;
-  int64_t* positions;
-
-  // A run may pass the end of its row if self and out are each one run.
-  TargetRun(const ScatterProblem& problem, int64_t key, int64_t column, int64_t size)
-      : self(problem.self.data != nullptr ? problem.self.at<T>(key, column) : kZeroTile<T>),
-        out(problem.out.at<T>(key, column)),
-        self_stride(problem.self.data != nullptr && problem.width > 1 ? problem.self.column_stride
-                                                                      : 1),
-        out_stride(problem.width > 1 ? problem.out.column_stride : 1),
-        first(key * problem.width + column),
-        size(size),
-        positions(problem.positions) {}
-};
-
-// Writes the results of a run whose elements got `count` > 0 updates each. The elements that need
-// ExactSum are appended to `unproved`, and their `self` is still there if it is included.
-template <typename Reducer, typename T = typename Reducer::Element>
-void finish_run(const Reducer reducer, LanesOf<Reducer> lanes, const TargetRun<T> run,
-                int64_t count, std::vector<int64_t>& unproved) {
-  const auto finish = [&](int64_t i) {
-    const T self = run.self[i * run.self_stride];
-    if constexpr (kHasPosition<Reducer>) {
-      if (run.positions) run.positions[run.first + i] = reducer.position(lanes.load(i), self);
-    }
-    T result;
-    if (reducer.try_result(lanes.load(i), self, count, result)) {
-      run.out[i * run.out_stride] = result;
-    } else {
-      unproved.push_back(run.first + i);
-    }
-  };
-  if constexpr (kIsFloatSum<Reducer>) {
-    const SumRule rule = reducer.rule;
-    if (run.size >= kMinVectorRun && run.out_stride == 1 &&
-        (run.self_stride == 1 || !rule.include_self)) {
-      const T* start = rule.include_self ? run.self : kZeroTile<T>;
-      const auto try_round = rule.mean ? try_round_lanes<true, T> : try_round_lanes<false, T>;
-      BitsOf<T> failed[kTileColumns];
-      if (try_round(lanes, start, count + rule.include_self, run.size, run.out, failed)) return;
-      for (int64_t i = 0; i < run.size; ++i) {
-        if (failed[i] == 0) continue;
-        if (lane_steps::may_be_kept<T>(to_bits(start[i]))) {
-          finish(i);
-        } else {
-          unproved.push_back(run.first + i);
-        }
-      }
-      return;
-    }
-  }
-  for (int64_t i = 0; i < run.size; ++i) finish(i);
-}
-
-// Writes the result of one element that finish_run() left unproved.
-template <typename T>
-void finish_exactly(const ScatterProblem& problem, SumRule rule, int64_t key, int64_t column,
-                    int64_t count, ExactSum<T>& updates) {
-  const TargetRun<T> element(problem, key, column, 1);
-  *element.out = slot_result(updates, *element.self, count, rule);
 }
 
 }  // namespace torchops::cpu

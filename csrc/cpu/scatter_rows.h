@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/scatter_problem.h"
+#include "cpu/lanes.h"
 
 namespace torchops::cpu {
 
@@ -30,6 +31,17 @@ TORCHOPS_INLINE void copy_row(const Rows& from, int64_t from_row, const Rows& to
   }
 }
 
+// Copies the row from_row(i) to the row to_row(i), for each i < count.
+template <typename T, typename FromRow, typename ToRow>
+void copy_rows(const Rows from, FromRow from_row, const Rows to, ToRow to_row, int64_t count,
+               int64_t width) {
+  if (width == 1 && from.data != nullptr) {
+    for (int64_t i = 0; i < count; ++i) *to.at<T>(to_row(i), 0) = *from.at<T>(from_row(i), 0);
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) copy_row<T>(from, from_row(i), to, to_row(i), width);
+}
+
 // Whether the rows follow one another without gaps, as one run of elements.
 inline bool is_one_run(const Rows& rows, int64_t width) {
   return rows.data == nullptr ||
@@ -38,12 +50,5 @@ inline bool is_one_run(const Rows& rows, int64_t width) {
 
 // How many rows ahead of the one in use a gather asks for.
 inline constexpr int64_t kPrefetchRows = 8;
-
-// Asks for the start of a row; the processor follows a longer one by itself.
-TORCHOPS_INLINE void prefetch_row(const void* row, int64_t bytes) {
-  constexpr int64_t kLine = 64;
-  const auto* first = static_cast<const char*>(row);
-  for (int64_t i = 0; i < lesser(bytes, 16 * kLine); i += kLine) __builtin_prefetch(first + i);
-}
 
 }  // namespace torchops::cpu

@@ -12,10 +12,17 @@ namespace torchops::cpu {
 bool scatter_tables(const ScatterProblem& problem, int workers);
 bool scatter_slices(const ScatterProblem& problem, int workers);
 bool scatter_partitioned(const ScatterProblem& problem, int workers);
+bool scatter_hashed(const ScatterProblem& problem, int workers);
 
-// The keys that one table of these two strategies holds.
+// The keys that one table of Slices or Partitioned holds.
 int64_t keys_per_slice_table(const ScatterProblem& problem, int workers);
-int64_t keys_per_partition_table(const ScatterProblem& problem);
+int64_t keys_per_partition_table(const ScatterProblem& problem, int workers);
+// The bytes that Partitioned and Hashed copy an update into.
+int64_t range_record_bytes(const ScatterProblem& problem);
+// The updates that one table of Hashed takes on average, and the most scratch that so many need
+// beside that table.
+int64_t updates_per_hashed_range(const ScatterProblem& problem, int workers);
+int64_t hashed_bytes(const ScatterProblem& problem, int64_t updates);
 
 // `count` groups. Group g belongs to keys[g], or without `keys` to the key g.
 struct GroupList {
@@ -35,20 +42,6 @@ struct GroupList {
 // Fills the arrays of group_updates().
 bool group_by_counting(const ScatterIndex& index, int workers, void* offsets, void* order);
 
-// The same into arrays of its own, with a group for every key.
-class CountedGroups {
- public:
-  // Empty after a bad index.
-  CountedGroups(const ScatterIndex& index, int workers);
-
-  explicit operator bool() const { return list_.count > 0; }
-  const GroupList& list() const { return list_; }
-
- private:
-  Buffer<char> offsets_, order_;
-  GroupList list_;
-};
-
 // Lists only the keys that have updates. The arrays have room for one group per update.
 bool group_by_sorting(const ScatterIndex& index, int workers, int64_t* offsets, int64_t* order,
                       int64_t* keys, int64_t& group_count);
@@ -58,16 +51,17 @@ void for_group_ranges(const GroupList& list, int workers, const std::function<vo
 
 // Writes the results of keys without updates.
 void keep_rows(const ScatterProblem& problem, Range keys);
+// The same for all keys, ahead of a strategy that visits only those with updates.
+void keep_all_rows(const ScatterProblem& problem);
 
 // Write the results of the listed groups.
 void reduce_groups(const ScatterProblem& problem, const GroupList& list, int workers,
                    bool always_exact);
 void multiply_groups(const ScatterProblem& problem, const GroupList& list, int workers);
 
-// These write the exact floating-point sums or means of some elements, numbered as in a contiguous
-// target and ascending. The first takes those of one key; the second groups a valid index.
+// Writes the exact floating-point sums or means of some elements of one key, numbered as in a
+// contiguous target and ascending. Consumes `elements`. Call it inside parallel_for.
 void redo_group(const ScatterProblem& problem, const GroupList& list, int64_t key, Range places,
-                std::span<const int64_t> elements, int workers);
-void redo_in_groups(const ScatterProblem& problem, std::span<const int64_t> elements, int workers);
+                std::span<int64_t> elements, int workers, bool only_fixed_point);
 
 }  // namespace torchops::cpu

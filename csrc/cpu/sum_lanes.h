@@ -1,5 +1,6 @@
-// The CPU's fast sum. Directed rounding is slow here, so a lane adds to nearest and totals the
-// size of its TwoSum errors, which needs no branch. It becomes a BoundedSum to be rounded.
+// The CPU's fast sum where UpwardLane does not serve: for float64, and beside arithmetic that must
+// round to nearest. A lane totals the size of its TwoSum errors, which needs no branch. It becomes
+// a BoundedSum to be rounded.
 #pragma once
 
 #include "core/bounded_sum.h"
@@ -69,94 +70,5 @@ struct SumLane<double> {
     slack = errors.slack;
   }
 };
-
-// Adds terms[i] to lane i. Call it from a TORCHOPS_VECTORIZED function.
-template <typename T>
-TORCHOPS_INLINE void add_to_lanes(Lanes<SumLane<T>> lanes, const T* terms, int64_t count) {
-  TORCHOPS_INDEPENDENT
-  for (int64_t i = 0; i < count; ++i) {
-    SumLane<T> lane = lanes.load(i);
-    lane.add(terms[i]);
-    lanes.store(i, lane);
-  }
-}
-
-namespace lane_steps {
-
-// A scatter keeps these bits of its target if the updates total zero.
-template <typename T>
-TORCHOPS_INLINE bool may_be_kept(BitsOf<T> start) {
-  return (start == Format<T>::kSign) | is_nan(from_bits<T>(start));
-}
-
-// Whether each lane plus its start is an exact double, as with most data, and no start may be kept.
-template <typename T>
-TORCHOPS_INLINE bool are_exact(Lanes<SumLane<T>> lanes, const T* start, int64_t count) {
-  uint64_t slack_bits = 0;
-  BitsOf<T> kept = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    SumLane<T> lane = lanes.load(i);
-    lane.add(start[i]);
-    slack_bits |= to_bits(lane.slack);  // A NaN in `start` shows here.
-  }
-  for (int64_t i = 0; i < count; ++i) kept |= to_bits(start[i]) == Format<T>::kSign ? 1 : 0;
-  return slack_bits == 0 && kept == 0;
-}
-
-template <bool kMean, typename T>
-TORCHOPS_INLINE bool try_round(const BoundedSum<T>& sum, int64_t divisor, T& result) {
-  // A lane holds fewer terms than the limit; saying so takes a branch out of the loops.
-  return kMean ? sum.try_round_mean(lesser(divisor, kMaxBoundedCount), result)
-               : sum.try_round(result);
-}
-
-// Stores bits, since a loop that stores a struct does not vectorize.
-template <typename T>
-TORCHOPS_INLINE void store_bits(T* place, BitsOf<T> bits) {
-  memcpy(place, &bits, sizeof(T));
-}
-
-}  // namespace lane_steps
-
-// out[i] = lane i plus start[i], over `divisor`, the number of terms, if kMean. Returns whether all
-// are proved. If not, unproved[i] is nonzero and out[i] is start[i] for those that are not, and
-// where start[i] is -0 or NaN. `start` may be `out`.
-template <bool kMean, typename T>
-TORCHOPS_WIDELY_VECTORIZED bool try_round_lanes(Lanes<SumLane<T>> lanes, const T* start,
-                                                int64_t divisor, int64_t count, T* out,
-                                                BitsOf<T>* unproved) {
-  using Bits = BitsOf<T>;
-  if constexpr (sizeof(T) < sizeof(double)) {
-    // An interval of one point takes less than half the work. A look at the first lane spares
-    // data that is seldom exact the whole test.
-    if (count > 0 && lanes.load(0).slack == 0 && lane_steps::are_exact(lanes, start, count)) {
-      TORCHOPS_INDEPENDENT
-      for (int64_t i = 0; i < count; ++i) {
-        const double sum = lanes.load(i).sum + to_double(start[i]);
-        T result;
-        lane_steps::try_round<kMean>(BoundedSum<T>{sum, sum}, divisor, result);
-        lane_steps::store_bits(out + i, to_bits(result));
-      }
-      return true;
-    }
-  }
-  TORCHOPS_INDEPENDENT
-  for (int64_t i = 0; i < count; ++i) {
-    const Bits first = to_bits(start[i]);
-    SumLane<T> lane = lanes.load(i);
-    lane.add(from_bits<T>(first));
-    T result;
-    const bool rounded = lane_steps::try_round<kMean>(lane.bounded(), divisor, result);
-    // Selects between numbers vectorize; logic on these conditions does not.
-    const Bits kept = lane_steps::may_be_kept<T>(first) ? first : 0;
-    const Bits failed = rounded ? kept : static_cast<Bits>(first | 1);
-    lane_steps::store_bits(out + i, failed != 0 ? first : to_bits(result));
-    unproved[i] = failed;
-  }
-  // Within the loop above, this would stop GCC from vectorizing it.
-  Bits any = 0;
-  for (int64_t i = 0; i < count; ++i) any |= unproved[i];
-  return any == 0;
-}
 
 }  // namespace torchops::cpu

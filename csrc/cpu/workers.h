@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "core/portable.h"
+#include "core/thresholds.h"
 #include "cpu/runtime.h"
 
 namespace torchops::cpu {
@@ -23,6 +24,13 @@ inline Range share_of(int64_t count, int64_t parts, int64_t part) {
 inline Range share_of(Range range, int64_t parts, int64_t part) {
   const Range share = share_of(range.size(), parts, part);
   return {range.begin + share.begin, range.begin + share.end};
+}
+
+// How many threads to use for `work`, counted in float32 terms of a sum. A parallel region wakes
+// the whole pool, so once it is worth one, further threads cost little.
+inline int workers_for(int64_t work, int available) {
+  if (work < thresholds::kCpuParallelMinWork) return 1;
+  return static_cast<int>(lesser<int64_t>(work / thresholds::kCpuWorkPerThread, available));
 }
 
 // Calls body(worker) for each worker, in parallel.

@@ -9,6 +9,9 @@
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 namespace torchops::cpu {
 namespace {
@@ -37,6 +40,17 @@ class DefaultArithmetic {
 #endif
 };
 
+// malloc maps a block this large anew at every call, and faulting it in by 4 KB pages would take
+// longer than the kernel that fills it. The advice goes with the mapping, and may be refused.
+void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+  constexpr size_t kAlwaysMapped = size_t{32} << 20;
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (bytes < kAlwaysMapped || std::align(kHugePage, kHugePage, memory, bytes) == nullptr) return;
+  madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
 }  // namespace
 
 int thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
@@ -50,6 +64,7 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
 
 std::shared_ptr<void> allocate(size_t bytes) {
   const auto owner = std::make_shared<c10::DataPtr>(c10::GetCPUAllocator()->allocate(bytes));
+  prefer_huge_pages(owner->get(), bytes);
   return {owner, owner->get()};
 }
 
