@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import random
+import statistics
 import time
 from collections import Counter
 from pathlib import Path
@@ -23,8 +24,8 @@ detops = torch.ops.detops
 
 # A name that does not apply to a case, or to the device, is passed over.
 STRATEGIES = [
-    *("table", "owned", "partition", "slabs", "counted", "sorted"),  # scatters on CUDA
-    *("tables", "slices", "partitioned", "hashed", "grouped"),  # scatters on the CPU
+    *("table", "owned", "partition", "slabs", "atomic", "counted", "binned", "sorted"),  # CUDA
+    *("tables", "slices", "partitioned", "hashed", "grouped"),  # CPU
     *("short_rows", "rows", "split_rows", "columns", "split_columns", "strided", "split_strided"),
     "short_columns",
 ]
@@ -105,38 +106,66 @@ def as_bytes(result):
     return torch.cat([part.contiguous().view(-1).view(torch.uint8) for part in parts])
 
 
-def micros(call, budget_ms, keep=lambda result: None):
-    """`keep` sees the first result. A slow call is not made again."""
-    start = timing.clock()
-    result = call()
-    first = (timing.clock() - start) * 1e6
-    keep(result)
-    del result
-    return first if first > SLOW_MICROS else timing.warm_micros(call, budget_ms)
+class Contender:
+    """Times `call` under the context manager `mode`. `keep` sees its first result."""
+
+    def __init__(self, call, mode, budget_ms, keep=lambda result: None):
+        self.call, self.mode, self.calls = call, mode, 0
+        with mode():
+            start = timing.clock()
+            result = call()
+            self.batches = [(timing.clock() - start) * 1e6]
+            keep(result)
+            del result
+            if self.batches[0] > SLOW_MICROS:
+                return
+            batches, calls, trial = timing.schedule(call, budget_ms)
+        self.batches, self.calls = ([trial], 0) if batches == 1 else ([], calls)
+
+    def take_turn(self):
+        if self.calls:
+            with self.mode():
+                self.call()  # The last contender has left the caches cold.
+                self.batches.append(timing.batch_micros(self.call, self.calls))
+
+
+def micros_in_turns(contenders):
+    """Small calls are bound by the host, whose speed drifts by more than their differences."""
+    for _ in range(timing.BATCHES):
+        for contender in contenders.values():
+            contender.take_turn()
+    return {name: statistics.median(c.batches) for name, c in contenders.items()}
 
 
 def measure(case, arguments, stock, options):
     op = case["op"]
     call = functools.partial(getattr(detops, op), *arguments)
     chosen = torchops.explain(op, *arguments).strategy
-    results, disagree, times, scratch = [], [], {}, {}
+    results, disagree, contenders, scratch = [], [], {}, {}
     for name in dict.fromkeys([chosen, *STRATEGIES]):
-        with force_strategy("" if name == chosen else name):
+        mode = functools.partial(force_strategy, "" if name == chosen else name)
+        with mode():
             plan = torchops.explain(op, *arguments)
-            if plan.strategy != name:
-                continue
-            if op.endswith("_"):
-                arguments[0].zero_()
-            times[name] = micros(call, options.budget_ms, lambda r: results.append(as_bytes(r)))
+        if plan.strategy != name:
+            continue
+        if op.endswith("_"):
+            arguments[0].zero_()
+        contenders[name] = Contender(
+            call, mode, options.budget_ms, lambda result: results.append(as_bytes(result))
+        )
         scratch[name] = plan.scratch_bytes
         if name != chosen and not torch.equal(results.pop(), results[0]):
             disagree.append(name)
-    default, deterministic = micros(stock, options.budget_ms), None
+    contenders["torch"] = Contender(stock, contextlib.nullcontext, options.budget_ms)
     if options.device == "cuda" and op.startswith("scatter"):  # Elsewhere the modes are one.
-        with timing.torch_deterministic(), contextlib.suppress(torch.OutOfMemoryError):
-            deterministic = micros(stock, options.budget_ms)
+        with contextlib.suppress(torch.OutOfMemoryError):
+            contenders["deterministic"] = Contender(
+                stock, timing.torch_deterministic, options.budget_ms
+            )
+    times = micros_in_turns(contenders)
+    rivals = {name: times.pop(name, None) for name in ("torch", "deterministic")}
     measured = {"chosen": chosen, "times": times, "scratch": scratch, "disagree": disagree}
-    return {"case": case, **measured, "torch": default, "deterministic": deterministic}
+    return {"case": case, **measured, **rivals}
 
 
 def ours_of(record):
@@ -203,7 +232,7 @@ def main(argv=None):
     add("--seed", type=int, default=0)
     add("--case", type=int, action="append", help="only the case of this number")
     add("--elements", type=float, help="the largest input (default 1e8; 1e7 on the CPU)")
-    add("--budget-ms", type=float, default=2, help="time for each contender")
+    add("--budget-ms", type=float, default=4, help="time for each contender")
     add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--report", type=Path, default=".benchmarks/sweep.jsonl", help="a line for each case")
     options = parser.parse_args(argv)
