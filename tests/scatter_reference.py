@@ -31,7 +31,9 @@ STRATEGIES = {
         "table": TABLE_REDUCES,
         "owned": TABLE_REDUCES,
         "partition": TABLE_REDUCES,
+        "atomic": ["sum"],
         "counted": [*TABLE_REDUCES, "set"],
+        "binned": [*TABLE_REDUCES, "set"],
         "sorted": REDUCES,
     },
 }
@@ -39,6 +41,11 @@ STRATEGIES = {
 
 def has_reduce(dtype, reduce):
     return not (dtype.is_complex and reduce in ("amax", "amin"))
+
+
+def has_dtype(strategy, dtype):
+    is_integer = not (dtype.is_floating_point or dtype.is_complex)
+    return strategy != "atomic" or (is_integer and dtype.itemsize >= 4)
 
 
 def name_of(dtype):
@@ -57,7 +64,7 @@ def routes(dtypes=(torch.float32,), reduces=("sum",), devices=("cpu", "cuda")):
             )
             for device, dtype, reduce in itertools.product(devices, dtypes, reduces)
             for strategy, served in STRATEGIES[device].items()
-            if reduce in served and has_reduce(dtype, reduce)
+            if reduce in served and has_reduce(dtype, reduce) and has_dtype(strategy, dtype)
         ],
     )
 

@@ -71,11 +71,12 @@ def test_a_new_output_is_filled_after_a_bad_index(device, strategy, dtype, reduc
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("length", "width"), [(3, 1), (5_000, 1), (70, 3), (70, 600)])
 @pytest.mark.parametrize("is_last", [False, True])
-def test_take_names_a_bad_index_and_fills_only_its_row(device, length, width, is_last):
+@pytest.mark.parametrize("strategy", ["", "sorted"])
+def test_take_names_a_bad_index_and_fills_only_its_row(device, length, width, is_last, strategy):
     index, position = make_index((length, 1), 9).to(device), length - 1 if is_last else 0
     index[position] = 2**40
     table = torch.ones(9, width, device=device)
-    with raises_index_error(f"index {2**40} at position {position} "):
+    with force_strategy(strategy), raises_index_error(f"index {2**40} at position {position} "):
         taken = detops._take(table, 0, index.expand(-1, width), "take")
     if device == "cuda":
         assert torch.equal(taken.isnan(), (index > 9).expand(-1, width))

@@ -62,6 +62,13 @@ LARGER = [
     Shape(20_001, 1, 30_000, "skewed", outer=3),
     Shape(1_500, 1, 60, "skewed", inner=70),
     Shape(900, 5, 40, "skewed", outer=5, inner=7),
+    # The most that one block counts, and one more: updates, then slots.
+    *(Shape(updates, 2, 200_000, "skewed") for updates in (8_192, 8_193)),
+    *(Shape(5_000, 2, slots) for slots in (8_192, 8_193)),
+    # Enough elements for a thread to take several columns of a row that is not aligned.
+    Shape(180_001, 3, 100_000),
+    Shape(80_001, 7, 300, "skewed"),
+    Shape(4_001, 134, 900, "skewed", misaligned=True),
 ]
 
 
@@ -191,12 +198,14 @@ SANITIZED = [
     Case(Shape(300, 1, 64, outer=70), "special", True, False, torch.int64),
     Case(Shape(1_500, 33, 9, "skewed", misaligned=True), "cancelling", False, False, torch.int64),
     Case(Shape(40_001, 4, 5, "skewed"), "cancelling", True, False, torch.int64),
+    Case(Shape(9_001, 2, 100_000, "skewed"), "wide", True, True, torch.int64),
+    Case(Shape(80_001, 7, 5_000, "skewed"), "cancelling", True, True, torch.int32),
     Case(Shape(270_001, 1, 20_000, "skewed"), "wide", True, True, torch.int64),
 ]
 
 
 @pytest.mark.sanitize
-@routes([torch.float32, torch.float64], ["sum"], ["cuda"])
+@routes([torch.float32, torch.float64, torch.int64], ["sum"], ["cuda"])
 def test_every_kernel_of_sums(device, strategy, dtype, reduce):
     check_cases(SANITIZED, device, strategy, dtype, reduce, by_exact_strategy)
 
@@ -204,7 +213,29 @@ def test_every_kernel_of_sums(device, strategy, dtype, reduce):
 @pytest.mark.sanitize
 @routes([torch.bfloat16, torch.int8], ["mean", "amax", "prod", "set"], ["cuda"])
 def test_every_kernel_of_other_reductions(device, strategy, dtype, reduce):
-    check_cases(SANITIZED[:-1], device, strategy, dtype, reduce, by_exact_strategy)
+    check_cases(SANITIZED[:-2], device, strategy, dtype, reduce, by_exact_strategy)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("pattern", ["uniform", "skewed", "sorted"])
+@pytest.mark.parametrize(
+    ("length", "width", "slots"),
+    [
+        (60_000_000, 1, 3_000_000),  # more updates for a tile than it can stage
+        (6_000_000, 2, 50_000_000),  # nearly as many keys as the tiles can count
+        (6_000_000, 2, 1_000),  # every tile is heavy
+    ],
+)
+def test_full_bins_agree_with_the_sort(length, width, slots, pattern):
+    with torch.device("cuda"):
+        index = make_index((length, 1), slots, pattern).expand(-1, width)
+        src, target = torch.randn(length, width), torch.randn(slots, width)
+    results = []
+    for strategy in ("binned", "sorted"):
+        with force_strategy(strategy):
+            assert torchops.explain("scatter_add", target, 0, index, src).strategy == strategy
+            results.append(torchops.scatter_add(target, 0, index, src).view(torch.int32))
+    assert torch.equal(*results)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)

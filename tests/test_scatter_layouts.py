@@ -231,3 +231,28 @@ def test_explaining_runs_nothing(device):
         plan = torchops.explain("scatter_add_", target, 0, index, torch.ones(5, 6, device=device))
         assert plan.strategy not in ("none", "copy")
         assert not target.any()
+
+
+@pytest.mark.cuda
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float32], ids=str)
+@pytest.mark.parametrize(
+    ("outer", "length", "slots", "width"),
+    [(1, 5, 1, 2), (1, 20_001, 3_000, 33), (3, 700, 90, 1), (1, 300, 40, 600)],
+)
+def test_a_take_in_sorted_order_gives_the_same_rows(dtype, outer, length, slots, width):
+    table = make_data((outer, slots, width), dtype).cuda()
+    index = torch.randint(slots, (outer, length, 1), device="cuda").expand(-1, -1, width)
+    with force_strategy("sorted"):
+        assert_same_bytes(detops._take(table, 1, index, "take"), table.gather(1, index))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("length", "is_sorted"), [(1_200_000, True), (1_199_999, False)])
+def test_a_take_sorts_its_index_if_it_reads_a_large_table_many_times(length, is_sorted):
+    table = torch.randn(400_000, 32, device="cuda")
+    index = torch.randint(len(table), (length, 1), device="cuda").expand(-1, 32)
+    torch.cuda.reset_peak_memory_stats()
+    taken = detops._take(table, 0, index, "take")
+    assert (torch.cuda.max_memory_allocated() > torch.cuda.memory_allocated()) == is_sorted
+    assert torch.equal(taken, table.gather(0, index))

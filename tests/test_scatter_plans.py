@@ -34,15 +34,36 @@ def plan(
         (50_000_000, 100, 10, "table", "table"),
         (10_000_000, 4000, 1, "table", "partition"),
         (100_000_000, 1_000_000, 1, "partition", "partition"),
-        (100_000_000, 4_000_000, 1, "partition", "sorted"),
+        (100_000_000, 4_000_000, 1, "partition", "binned"),
         (100_000_000, 100_000_000, 1, "sorted", "sorted"),
         (131_072, 16_384, 4096, "counted", "counted"),
-        (10_000_000, 1_000_000, 128, "sorted", "sorted"),
+        (10_000_000, 1_000_000, 128, "binned", "binned"),
+        (10_000_000, 30_000_000, 3, "binned", "sorted"),
+        (1_000_000, 32_000_001, 3, "sorted", "sorted"),
     ],
 )
 def test_routes_follow_the_device(length, slots, width, on_h100, on_t4):
     assert plan(length, slots, width).strategy == on_h100
     assert plan(length, slots, width, on=T4).strategy == on_t4
+
+
+@pytest.mark.parametrize(
+    ("length", "slots", "width", "strategy"),
+    [
+        (1000, 1000, 1, "owned"),
+        (100_000, 1000, 1, "atomic"),
+        (10_000_000, 1000, 1, "table"),
+        (100_000_000, 1_000_000, 1, "partition"),
+        (100_000_000, 100_000_000, 1, "atomic"),
+        (100_000, 1_000_000, 128, "atomic"),
+        (1_000_000, 100_000, 128, "binned"),
+    ],
+)
+def test_integers_take_atomics_unless_many_updates_meet(length, slots, width, strategy):
+    assert plan(length, slots, width, dtype=torch.int32).strategy == strategy
+    for unfit in ({"dtype": torch.int16}, {"dtype": torch.int32, "mean": True}, {}):
+        with force_strategy("atomic"):
+            assert plan(length, slots, width, **unfit).strategy != "atomic"
 
 
 def test_rows_of_a_full_index_are_owned_only_where_they_fit():
@@ -67,7 +88,17 @@ sizes = st.builds(
     st.sampled_from([H100, T4]),
 )
 def test_every_plan_fits_its_device(length, slots, width, outer, dtype, mean, device):
-    for strategy in ("", "table", "owned", "partition", "slabs", "counted", "sorted"):
+    for strategy in (
+        "",
+        "table",
+        "owned",
+        "partition",
+        "slabs",
+        "atomic",
+        "counted",
+        "binned",
+        "sorted",
+    ):
         with force_strategy(strategy):
             chosen = plan(length, slots, width, outer=outer, dtype=dtype, mean=mean, on=device)
         assert chosen.shared <= device[2]
@@ -95,7 +126,7 @@ for dtype in (torch.float32, torch.float64):
         rows = torch.randint(slots, (length, 1))
         expected = torchops.scatter_add(target, 0, rows.expand_as(src), src)
         arguments = target.cuda(), 0, rows.cuda().expand_as(src), src.cuda()
-        for strategy in ("table", "owned", "partition", "counted", "sorted"):
+        for strategy in ("table", "owned", "partition", "counted", "binned", "sorted"):
             with force_strategy(strategy):
                 ran.add((slots, torchops.explain("scatter_add", *arguments).strategy))
                 assert_same_bytes(torchops.scatter_add(*arguments), expected)

@@ -16,6 +16,7 @@ class Divisor {
     shift_ = bit_width(value - 1);
     const __uint128_t excess = (uint64_t{1} << shift_) - value;
     multiplier_ = static_cast<uint64_t>((excess << 64) / value) + 1;
+    narrow_multiplier_ = static_cast<uint32_t>((multiplier_ - 1) >> 32) + 1;
   }
 
   TORCHOPS_INLINE int64_t divide(int64_t dividend) const {
@@ -28,8 +29,15 @@ class Divisor {
     return static_cast<int64_t>((high + value) >> shift_);
   }
 
+  // The same, if dividend and divisor are below 2^31.
+  TORCHOPS_INLINE uint32_t divide_narrow(uint32_t dividend) const {
+    const auto high = static_cast<uint32_t>((uint64_t{dividend} * narrow_multiplier_) >> 32);
+    return (high + dividend) >> shift_;
+  }
+
  private:
   uint64_t multiplier_ = 0;
+  uint32_t narrow_multiplier_ = 0;
   int shift_ = 0;
 };
 

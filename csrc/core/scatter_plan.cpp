@@ -14,49 +14,79 @@ std::optional<ScatterPlan> plan_forced(const ScatterProblem& problem, DeviceLimi
   if (name == "owned") return plan_owned(problem, limits);
   if (name == "partition") return plan_partition(problem, limits);
   if (name == "slabs") return plan_slabs(problem, limits);
+  if (name == "atomic") return plan_atomic(problem, limits);
   if (name == "counted") return plan_counted(problem, limits);
+  if (name == "binned") return plan_binned(problem, limits);
   if (name == "sorted") return plan_sorted(problem, limits);
   return std::nullopt;
 }
 
-bool owning_pays(const ScatterProblem& problem, const OwnedPlan& plan, DeviceLimits limits) {
+int64_t elements_of(const ScatterProblem& problem) {
+  return problem.index.updates() * problem.width;
+}
+
+int64_t outputs_of(const ScatterProblem& problem) { return problem.index.keys() * problem.width; }
+
+bool one_launch_pays(const ScatterProblem& problem, const OwnedPlan& plan, bool has_atomic,
+                     DeviceLimits limits) {
+  const int64_t most_for_a_block = has_atomic              ? kOwnedMaxBlockIntegers
+                                   : plan.column_tiles > 1 ? kOwnedMaxBlockElementsOfWideRows
+                                                           : kOwnedMaxBlockElements;
+  return plan.scans_all &&
+         plan.key_tiles * plan.column_tiles <= kOwnedMaxWaves * limits.multiprocessors &&
+         elements_of(problem) <= kOwnedMaxElements &&
+         problem.index.updates() * plan.tile_columns <= most_for_a_block;
+}
+
+bool atomics_pay(const ScatterProblem& problem, bool has_table) {
+  const int64_t elements = elements_of(problem);
+  if (has_table) return elements < kAtomicMaxElementsOfFewSlots;
   const ScatterIndex& index = problem.index;
-  const int64_t blocks = plan.key_tiles * plan.column_tiles;
-  if (plan.scans_all) {
-    return blocks <= kOwnedMaxWaves * limits.multiprocessors &&
-           index.updates() * problem.width <= kOwnedMaxElements;
-  }
-  return problem.width == 1 && 2 * index.outer >= limits.multiprocessors &&
-         plan.key_tiles <= kOwnedMaxTilesPerRow * index.outer &&
-         index.keys() <= kTableMaxKeysPerUpdate * index.updates();
+  return elements < kAtomicMaxElements ||
+         (problem.width <= kAtomicMaxNarrowWidth
+              ? index.updates() < kAtomicMaxNarrowUpdatesPerKey * index.keys()
+              : index.updates() * kAtomicMinWideKeysPerUpdate < index.keys());
 }
 
-bool table_pays(const ScatterProblem& problem, const TablePlan& plan) {
-  const int64_t bytes = plan.shared_bytes / plan.replicas;
-  return bytes <= kSmallTableBytes ||
-         problem.index.updates() * problem.width >= kLargeTableMinElementsPerByte * bytes;
+int64_t table_bytes(const ScatterPlan& plan) {
+  const auto& table = std::get<TablePlan>(plan.strategy);
+  return table.shared_bytes / table.replicas;
 }
 
-bool slabs_pay(const ScatterProblem& problem, const SlabPlan& plan) {
-  return plan.rows * problem.index.length * problem.index.inner * problem.width >= kSlabMinElements;
-}
-
-bool counting_pays(const ScatterIndex& index) {
-  return index.updates() <=
-         (index.keys() < kCountedFewKeys ? kCountedMaxUpdatesOfFewKeys : kCountedMaxUpdates);
+bool owning_rows_pays(const ScatterProblem& problem, const OwnedPlan& plan) {
+  const ScatterIndex& index = problem.index;
+  return !plan.scans_all && problem.width == 1 && index.outer >= kOwnedMinRows &&
+         index.slots * index.inner <= kOwnedMaxTilesPerRow * plan.tile_keys &&
+         index.keys() <= kOwnedMaxKeysPerUpdate * index.updates();
 }
 
 bool partitioning_pays(const ScatterProblem& problem) {
   const int64_t row_bytes = problem.width * (size_of(problem.dtype) + int64_t{sizeof(uint16_t)});
+  const int64_t elements = elements_of(problem);
+  const int64_t table_bytes = outputs_of(problem) * cell_bytes(problem);
   return row_bytes <= kPartitionMaxRowBytes &&
-         problem.index.keys() <= kTableMaxKeysPerUpdate * problem.index.updates();
+         (problem.width == 1 || elements <= kPartitionMaxSparseElements ||
+          elements >= kPartitionMinElementsPerOutput * outputs_of(problem)) &&
+         table_bytes / elements <= (problem.in_place ? kPartitionMaxBytesPerElementInPlace
+                                                     : kPartitionMaxBytesPerElement);
+}
+
+bool slabs_pay(const ScatterProblem& problem, const SlabPlan& plan) {
+  const ScatterIndex& index = problem.index;
+  return plan.rows * index.length * index.inner * problem.width >= kSlabMinElements &&
+         index.updates() >= index.keys();
 }
 
 }  // namespace
 
 ScatterPlan plan_by_grouping(const ScatterProblem& problem, DeviceLimits limits) {
-  if (counting_pays(problem.index)) {
+  const ScatterIndex& index = problem.index;
+  const int64_t most_counted = problem.width == 1 ? kCountedMaxScalars : kCountedMaxUpdates;
+  if (index.updates() <= most_counted) {
     if (const auto plan = plan_counted(problem, limits)) return *plan;
+  }
+  if (index.keys() <= kBinnedMaxKeysPerUpdate * index.updates()) {
+    if (const auto plan = plan_binned(problem, limits)) return *plan;
   }
   return plan_sorted(problem, limits);
 }
@@ -67,15 +97,23 @@ ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
   if (const auto plan = plan_forced(problem, limits, forced)) return *plan;
 
   const auto owned = plan_owned(problem, limits);
-  if (owned && owning_pays(problem, std::get<OwnedPlan>(owned->strategy), limits)) return *owned;
+  const auto* owning = owned ? &std::get<OwnedPlan>(owned->strategy) : nullptr;
+  const auto atomic = plan_atomic(problem, limits);
+  if (owned && one_launch_pays(problem, *owning, atomic.has_value(), limits)) return *owned;
   const auto table = plan_table(problem, limits);
-  if (table && table_pays(problem, std::get<TablePlan>(table->strategy))) return *table;
+  if (atomic && atomics_pay(problem, table.has_value())) return *atomic;
+  if (table && elements_of(problem) >= kTableMinElementsPerByte * table_bytes(*table))
+    return *table;
+  if (owned && owning_rows_pays(problem, *owning)) return *owned;
+  if (problem.index.updates() <=
+      (problem.width == 1 ? kCountedFirstScalars : kCountedFirstUpdates)) {
+    if (const auto plan = plan_counted(problem, limits)) return *plan;
+  }
   if (partitioning_pays(problem)) {
     if (const auto plan = plan_partition(problem, limits)) return *plan;
     const auto slabs = plan_slabs(problem, limits);
     if (slabs && slabs_pay(problem, std::get<SlabPlan>(slabs->strategy))) return *slabs;
   }
-  if (table) return *table;
   return plan_by_grouping(problem, limits);
 }
 

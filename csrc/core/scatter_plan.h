@@ -1,6 +1,7 @@
 // Picks a CUDA strategy for a scatter and sizes its launches and scratch.
 #pragma once
 
+#include <optional>
 #include <variant>
 
 #include "core/plan.h"
@@ -27,12 +28,21 @@ struct OwnedPlan {
   bool scans_all;  // every block reads the whole index, so nothing has to check it beforehand
 };
 
+struct ChunkPlan {
+  int width;           // cells for each key
+  bool holds_numbers;  // of the updates within their chunk, in place of their elements
+  int tiles, tile_cells;
+  int count, blocks;
+  int heavy_elements;  // a tile with more is taken first
+  int split_elements;  // and with more than this, in parts of at least part_elements
+  int part_elements;
+  int64_t loads_at, flags_at, segments_at, values_at, cells_at;
+};
+
 struct PartitionPlan {
-  int tiles, tile_cells, blocks, shared_bytes;
-  int chunks, chunk_blocks;
-  int heavy_elements, part_elements, max_parts;
-  int64_t loads_at, arrivals_at, pool_at, cleared_bytes;
-  int64_t flags_at, segments_at, values_at, cells_at;
+  ChunkPlan chunks;
+  int blocks, shared_bytes;
+  int64_t mergings_at, pool_at, cleared_bytes;
 };
 
 struct SlabPlan {
@@ -41,12 +51,21 @@ struct SlabPlan {
   int64_t flag_at;
 };
 
+struct AtomicPlan {
+  int blocks;
+  int slab_width, block_rows;
+  uint32_t slabs, batches;
+  bool by_columns;
+};
+
 struct GatherPlan {
-  bool sparse;     // the groups are those that occur, not one per key
-  int64_t groups;  // some may be empty
-  bool narrow;     // places, keys and strides in bytes fit 31 bits
-  int vector;      // elements per load
-  int tile_lanes;  // threads side by side on a row of a long group
+  bool sparse;      // the groups are those that occur, not one per key
+  int64_t groups;   // some may be empty
+  bool narrow;      // places, keys and strides in bytes fit 31 bits
+  int vector;       // columns for each thread
+  bool spaced;      // they are not adjacent
+  int64_t vectors;  // in a row
+  int tile_lanes;   // threads side by side on a row of a long group
   int64_t tiles;
   int64_t short_rows, chunk_rows;
   int long_blocks;
@@ -57,10 +76,18 @@ struct GatherPlan {
 
 struct CountedPlan {
   GatherPlan gather;
-  int blocks;
+  int blocks, threads, shared_bytes;
+  int block_entries;  // if positive, one block does it all, with so many counters
+  bool counts_locally;
   int hash_entries;
-  int64_t prefetched_bytes;  // of src
   int64_t hash_at, keys_at, begin_at, end_at, ranks_at, order_at;
+};
+
+struct BinnedPlan {
+  GatherPlan gather;
+  ChunkPlan chunks;
+  int blocks, staged, shared_bytes;
+  int64_t pool_at, keys_at, offsets_at, placed_at;
 };
 
 struct SortLayout {
@@ -79,7 +106,8 @@ struct SortedPlan {
 struct ScatterPlan {
   PlanSummary summary;
   // A bare GatherPlan runs a problem that brings its groups.
-  std::variant<TablePlan, OwnedPlan, PartitionPlan, SlabPlan, CountedPlan, SortedPlan, GatherPlan>
+  std::variant<TablePlan, OwnedPlan, PartitionPlan, SlabPlan, AtomicPlan, CountedPlan, BinnedPlan,
+               SortedPlan, GatherPlan>
       strategy;
 };
 
@@ -87,6 +115,13 @@ struct ScatterPlan {
 // without a GPU. `forced` names a strategy to use if it can run the problem.
 ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
                          std::string_view forced);
+
+struct TakePlan {
+  PlanSummary summary;
+  std::optional<SortLayout> sort;  // if the rows are visited roughly in the order of their keys
+};
+
+TakePlan plan_take(const TakeProblem& problem, std::string_view forced);
 
 inline bool needs_wide_groups(const ScatterIndex& index) {
   return greater(index.updates(), index.keys()) >= INT32_MAX;

@@ -13,10 +13,19 @@ using namespace geometry;
 using namespace thresholds;
 
 bool is_sparse(const ScatterProblem& problem) {
-  const int64_t keys_per_update =
-      problem.in_place ? kSparseKeysPerUpdateInPlace : kSparseKeysPerUpdate;
+  // A gather moves whole rows, which is slow where the target is stored by columns.
+  const bool by_columns = problem.width > 1 && problem.out.column_stride > problem.out.row_stride;
+  const int64_t keys_per_update = problem.in_place ? kSparseKeysPerUpdateInPlace
+                                  : by_columns     ? 1
+                                                   : kSparseKeysPerUpdate;
   return problem.positions == nullptr &&
          problem.index.keys() > keys_per_update * problem.index.updates();
+}
+
+// Whether the sort can move the updates themselves, in place of their numbers.
+bool can_carry_values(const ScatterProblem& problem) {
+  return problem.width == 1 && !problem.source_rows && problem.weights == nullptr &&
+         combine_of(problem) != Combine::Pick;
 }
 
 bool is_narrow(const ScatterProblem& problem) {
@@ -25,8 +34,8 @@ bool is_narrow(const ScatterProblem& problem) {
   return !needs_wide_groups(problem.index) && stride < INT32_MAX / size_of(problem.dtype);
 }
 
-int vector_length(const ScatterProblem& problem) {
-  if (combine_of(problem) == Combine::Product || !is_narrow(problem)) return 1;
+bool has_aligned_vectors(const ScatterProblem& problem) {
+  if (combine_of(problem) == Combine::Product || !is_narrow(problem)) return false;
   const int element_bytes = size_of(problem.dtype);
   const int vector = full_vector(element_bytes);
   const auto is_aligned = [&](const Rows& rows) {
@@ -34,9 +43,24 @@ int vector_length(const ScatterProblem& problem) {
            (rows.column_stride == 1 && rows.row_stride % vector == 0 &&
             std::bit_cast<intptr_t>(rows.data) % (int64_t{vector} * element_bytes) == 0);
   };
-  const bool fits = problem.width % vector == 0 && is_aligned(problem.src) &&
-                    is_aligned(problem.self) && is_aligned(problem.out);
-  return fits ? vector : 1;
+  return problem.width % vector == 0 && is_aligned(problem.src) && is_aligned(problem.self) &&
+         is_aligned(problem.out);
+}
+
+bool spacing_pays(const ScatterProblem& problem) {
+  const int64_t stride =
+      std::max({problem.src.column_stride, problem.self.column_stride, problem.out.column_stride});
+  return combine_of(problem) == Combine::FloatSum && is_narrow(problem) &&
+         stride < INT32_MAX / size_of(problem.dtype) && problem.width >= kSpacedMinWidth &&
+         std::max(problem.index.updates(), problem.in_place ? 0 : problem.index.keys()) >=
+             kSpacedMinElements / problem.width;
+}
+
+// Without a hash table, leaving out the empty keys costs only the copy of a new target. That is
+// cheaper than gathering them, unless their rows move as vectors.
+bool is_sparse_once_sorted(const ScatterProblem& problem) {
+  return is_sparse(problem) || (problem.positions == nullptr && !has_aligned_vectors(problem) &&
+                                problem.index.keys() > problem.index.updates());
 }
 
 // Takes the start of the scratch, and for its partials at least `min_partials_bytes`.
@@ -48,8 +72,14 @@ GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool 
   plan.sparse = sparse;
   plan.groups = groups;
   plan.narrow = is_narrow(problem);
-  plan.vector = vector_length(problem);
-  const int64_t vectors = problem.width / plan.vector;
+  plan.vector = 1;
+  if (has_aligned_vectors(problem)) {
+    plan.vector = full_vector(size_of(problem.dtype));
+  } else if (spacing_pays(problem)) {
+    plan.vector = spaced_vector(size_of(problem.dtype));
+    plan.spaced = true;
+  }
+  const int64_t vectors = plan.vectors = ceil_div(problem.width, plan.vector);
   const int64_t state_bytes =
       partial_bytes(combine == Combine::FloatSum && problem.dtype == DType::Float64);
 
@@ -136,33 +166,86 @@ std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLim
   plan.hash_at = plan.order_at;
   plan.keys_at =
       scratch.add(sparse ? groups * (needs_wide_groups(problem.index) ? 2 : 1) * kWord : 0);
-  // Sparse groups are gathered in the order of the updates, so the first rows are needed first.
-  if (sparse && !problem.source_rows && problem.src.column_stride == 1 &&
-      problem.src.row_stride == problem.width) {
-    plan.prefetched_bytes =
-        std::min(updates * problem.width * size_of(problem.dtype),
-                 kPrefetchedBytesPerBlock * std::min<int64_t>(ceil_div(updates, kCountThreads),
-                                                              limits.multiprocessors / 2));
-  }
   plan.begin_at = scratch.add(groups * kWord);
   plan.end_at = scratch.add(groups * kWord);
-  plan.blocks = static_cast<int>(std::min<int64_t>(
-      ceil_div(std::max(updates, groups), kCountThreads), limits.multiprocessors));
+  plan.counts_locally = !sparse && groups <= kCountedMaxLocalKeys;
+  plan.shared_bytes = static_cast<int>(plan.counts_locally ? groups * kWord : 0);
+  // Small blocks spread a short call's waits on memory over more multiprocessors.
+  const int64_t items = std::max(updates, groups);
+  const int64_t most_small_blocks = int64_t{2} * limits.multiprocessors;
+  const bool has_small_blocks =
+      items > kCountThreads && items <= most_small_blocks * kFewCountThreads;
+  plan.threads = has_small_blocks ? kFewCountThreads : kCountThreads;
+  plan.blocks =
+      static_cast<int>(std::min(ceil_div(items, plan.threads),
+                                has_small_blocks ? most_small_blocks : limits.multiprocessors));
+
+  const int64_t block_entries =
+      sparse ? std::max(2 * updates, std::min<int64_t>(4 * updates, 4096)) : groups;
+  const int64_t block_bytes = block_entries * (sparse ? 2 : 1) * kWord;
+  if (items <= kCountedMaxBlockItems && !needs_wide_groups(problem.index) &&
+      block_bytes <= limits.shared_bytes_per_block - kReservedSharedBytes) {
+    plan.block_entries = static_cast<int>(block_entries);
+    plan.shared_bytes = static_cast<int>(block_bytes);
+  }
   return ScatterPlan{{"counted", 1 + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
+}
+
+std::optional<ScatterPlan> plan_binned(const ScatterProblem& problem, DeviceLimits limits) {
+  constexpr int64_t kWord = sizeof(int32_t);
+  const int64_t updates = problem.index.updates();
+  const int64_t keys = problem.index.keys();
+  const int64_t free_bytes = limits.shared_bytes_per_block - kReservedSharedBytes - kWaitingBytes;
+  const int64_t max_lines = std::min<int64_t>(free_bytes / kWord, kMaxTileCells) / kWarp;
+  if (combine_of(problem) == Combine::Product || updates >= INT32_MAX / 2 ||
+      keys > max_lines * kWarp * kMaxTiles) {
+    return std::nullopt;
+  }
+  const bool sparse =
+      is_sparse_once_sorted(problem) || (problem.in_place && problem.positions == nullptr);
+  const int64_t groups = sparse ? std::min(keys, updates) : keys;
+  ScratchLayout scratch;
+  BinnedPlan plan{};
+  plan.gather = plan_gather(problem, limits, sparse, groups, scratch);
+
+  // Enough tiles for each to hold its cursors and, with a little to spare, its updates.
+  const bool carries_values = can_carry_values(problem) && has_near_rows(problem);
+  const int64_t placed_bytes = carries_values ? size_of(problem.dtype) : kWord;
+  const int64_t tiles =
+      std::max(ceil_div(keys, max_lines * kWarp),
+               ceil_div(keys * kWord + updates * placed_bytes * 17 / 16, free_bytes));
+  ChunkPlan& chunks = plan.chunks;
+  chunks = plan_chunks(problem, 1, !carries_values, tiles, limits);
+  plan.staged =
+      static_cast<int>(std::min(updates, (free_bytes - chunks.tile_cells * kWord) / placed_bytes));
+  plan.shared_bytes =
+      static_cast<int>(kWaitingBytes + chunks.tile_cells * kWord + plan.staged * placed_bytes);
+
+  // There are fewer heavy tiles than blocks.
+  plan.blocks = limits.multiprocessors;
+  chunks.heavy_elements = std::max({chunks.heavy_elements, kBinnedMinHeavyUpdates,
+                                    static_cast<int>(ceil_div(updates, plan.blocks))});
+  chunks.split_elements = chunks.heavy_elements;
+  const int64_t pool_tiles = std::min<int64_t>(updates / chunks.heavy_elements, chunks.tiles);
+
+  add_chunk_scratch(problem, chunks, scratch);
+  plan.pool_at = scratch.add(pool_tiles * chunks.tile_cells * kWord);
+  plan.keys_at = scratch.add(groups * kWord);
+  plan.offsets_at = scratch.add((groups + 1) * kWord);
+  plan.placed_at = scratch.add(updates * placed_bytes);
+  return ScatterPlan{{"binned", 2 + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
 }
 
 ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits) {
   const ScatterIndex& index = problem.index;
-  const bool sparse = is_sparse(problem);
+  const bool sparse = is_sparse_once_sorted(problem);
   const int64_t groups = sparse ? index.updates() : index.keys();
   ScratchLayout scratch;
   SortedPlan plan{};
   plan.gather = plan_gather(problem, limits, sparse, groups, scratch);
   plan.sort = plan_sort(index, scratch);
   const int word_bytes = plan.sort.wide ? 8 : 4;
-  plan.carries_values = problem.width == 1 && size_of(problem.dtype) <= word_bytes &&
-                        !problem.source_rows && problem.weights == nullptr &&
-                        combine_of(problem) != Combine::Pick;
+  plan.carries_values = can_carry_values(problem) && size_of(problem.dtype) <= word_bytes;
   plan.bounds_at = scratch.add((sparse ? 2 * groups : groups + 1) * word_bytes);
   // Clearing, keys, bounds and long groups; the sort's histogram, scan and a pass for each byte.
   const int launches = 7 + static_cast<int>(ceil_div(bit_width(index.keys() - 1), 8));
@@ -173,6 +256,24 @@ ScatterPlan plan_grouped(const ScatterProblem& problem, DeviceLimits limits) {
   ScratchLayout scratch;
   const GatherPlan plan = plan_gather(problem, limits, false, problem.index.keys(), scratch);
   return {{"grouped", 2 + gather_launches(problem, plan), scratch.bytes()}, plan};
+}
+
+TakePlan plan_take(const TakeProblem& problem, std::string_view forced) {
+  const ScatterIndex& index = problem.index;
+  const int64_t row_bytes = problem.width * size_of(problem.dtype);
+  const bool ordering_pays =
+      row_bytes >= kOrderedTakeMinRowBytes && problem.table.row_stride != 0 &&
+      problem.table.column_stride == 1 && index.updates() >= kOrderedTakeMinUpdates &&
+      index.updates() >= kOrderedTakeMinUpdatesPerKey * index.keys() &&
+      index.keys() * std::min<int64_t>(row_bytes, kTakeSlabBytes) >= kOrderedTakeMinTableBytes;
+  if (needs_wide_groups(index) || !(ordering_pays || forced == "sorted")) {
+    return {{"take", 1, 0}, {}};
+  }
+  ScratchLayout scratch;
+  scratch.add(sizeof(int32_t));
+  const SortLayout sort = plan_sort(index, scratch);
+  // Clearing, keys and the copy; the sort's histogram, scan and one pass.
+  return {{"take", 6, scratch.bytes()}, sort};
 }
 
 SortLayout plan_grouping(const ScatterIndex& index) {

@@ -27,7 +27,7 @@ struct CellSize {
 // Nothing for a reduction that depends on the positions of its updates, or for rows too far apart
 // for the kernels' 32-bit strides.
 std::optional<CellSize> cell_size(const ScatterProblem& problem) {
-  if (problem.src.row_stride > INT32_MAX / size_of(problem.dtype)) return std::nullopt;
+  if (!has_near_rows(problem)) return std::nullopt;
   const int64_t count_words = counts_updates(problem) ? 1 : 0;
   const bool wide = size_of(problem.dtype) == 8;
   switch (combine_of(problem)) {
@@ -45,6 +45,10 @@ std::optional<CellSize> cell_size(const ScatterProblem& problem) {
 }
 
 }  // namespace
+
+int64_t cell_bytes(const ScatterProblem& problem) {
+  return cell_size(problem).value_or(CellSize{}).bytes();
+}
 
 std::optional<ScatterPlan> plan_table(const ScatterProblem& problem, DeviceLimits limits) {
   const std::optional<CellSize> cell = cell_size(problem);
@@ -66,7 +70,7 @@ std::optional<ScatterPlan> plan_table(const ScatterProblem& problem, DeviceLimit
   const int64_t plane_words = round_up(keys * key_words, kWarp);
 
   ScratchLayout scratch;
-  scratch.add(2 * sizeof(int32_t));
+  scratch.add(kMergingBytes + sizeof(int32_t));
   const int64_t totals_at = scratch.add(keys * width * cell->total_bytes());
   return ScatterPlan{{"table", 2, scratch.bytes()},
                      TablePlan{.blocks = static_cast<int>(blocks),
@@ -131,44 +135,26 @@ std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceL
       std::min<int64_t>(cell->capacity(limits), kMaxTileCells) / kWarp - 1;  // one is spare
   if (max_lines <= 0 || lines > max_lines * kMaxTiles) return std::nullopt;
 
-  const int64_t whole_waves = round_up(ceil_div(lines, max_lines), limits.multiprocessors);
-  const int64_t tiles = std::clamp<int64_t>(std::min(whole_waves, lines), 2, kMaxTiles);
-  const int64_t tile_cells = ceil_div(lines, tiles) * kWarp;
-  const int element_bytes = size_of(problem.dtype);
-  const int64_t capacity = chunk_capacity(element_bytes);
-  const int64_t chunk_updates = capacity / kChunkThreads * (kChunkThreads / problem.width);
-  const int64_t chunks = ceil_div(problem.index.updates(), chunk_updates);
-
   PartitionPlan plan{};
-  plan.tiles = static_cast<int>(tiles);
-  plan.blocks = plan.tiles;
-  plan.heavy_elements = INT32_MAX;
-  plan.tile_cells = static_cast<int>(tile_cells);
-  plan.shared_bytes = static_cast<int>((tile_cells + kWarp) * cell->bytes());
-  plan.chunks = static_cast<int>(chunks);
-  plan.chunk_blocks = std::min({plan.chunks, 2 * limits.multiprocessors, kTableThreads});
+  ChunkPlan& chunks = plan.chunks;
+  chunks = plan_chunks(problem, static_cast<int>(problem.width), /*holds_numbers=*/false,
+                       ceil_div(lines, max_lines), limits);
+  plan.blocks = std::min(chunks.tiles, limits.multiprocessors);
+  plan.shared_bytes = static_cast<int>((chunks.tile_cells + kWarp) * cell->bytes());
 
   ScratchLayout scratch;
-  if (elements >= kPartitionMinSplitElements) {
-    // The pool takes about a byte for each element. No more tiles than it holds can be heavy.
-    const int64_t tile_bytes = tile_cells * cell->total_bytes();
-    const int64_t pool_tiles = std::clamp<int64_t>(elements / tile_bytes, 1, tiles);
-    const int64_t part_elements =
-        std::max(kPartitionMinPartElements, elements / (int64_t{4} * limits.multiprocessors));
-    plan.blocks = std::max(plan.tiles, limits.multiprocessors);
-    plan.max_parts = std::max(limits.multiprocessors, 2);
-    plan.part_elements = static_cast<int>(part_elements);
-    plan.heavy_elements = static_cast<int>(
-        std::max({2 * part_elements, elements / plan.blocks * 3 / 2, elements / (pool_tiles + 1)}));
-    plan.arrivals_at = scratch.add(pool_tiles * int64_t{sizeof(int32_t)});
+  if (elements > chunks.heavy_elements) {
+    // The pool takes about a byte for each element. No more tiles than it holds can be split.
+    const int64_t tile_bytes = chunks.tile_cells * cell->total_bytes();
+    const int64_t pool_tiles = std::clamp<int64_t>(elements / tile_bytes, 1, chunks.tiles);
+    plan.blocks = limits.multiprocessors;
+    chunks.split_elements =
+        std::max(chunks.split_elements, static_cast<int>(elements / (pool_tiles + 1)));
+    plan.mergings_at = scratch.add(pool_tiles * kMergingBytes);
     plan.pool_at = scratch.add(pool_tiles * tile_bytes);
   }
   plan.cleared_bytes = scratch.bytes();
-  plan.loads_at = scratch.add(plan.chunk_blocks * tiles * int64_t{sizeof(int32_t)});
-  plan.flags_at = scratch.add(plan.chunk_blocks * int64_t{sizeof(int32_t)});
-  plan.segments_at = scratch.add(chunks * tiles * int64_t{sizeof(uint32_t)});
-  plan.values_at = scratch.add(chunks * capacity * element_bytes);
-  plan.cells_at = scratch.add(chunks * capacity * int64_t{sizeof(uint16_t)});
+  add_chunk_scratch(problem, chunks, scratch);
   return ScatterPlan{{"partition", 2, scratch.bytes()}, plan};
 }
 

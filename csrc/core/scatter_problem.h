@@ -82,6 +82,9 @@ struct ScatterProblem {
   // round(weights[u] × element).
   IntArray source_rows;
   const void* weights = nullptr;
+  // If positive, a plan that makes the groups checks source_rows against it, and blames source_op.
+  int64_t source_limit = 0;
+  const char* source_op = "";
 
   // ArgMax and ArgMin: contiguous (keys, width). Gets the winner's i, or index.length where
   // `self` wins or nothing arrives.

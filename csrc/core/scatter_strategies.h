@@ -25,15 +25,31 @@ class ScratchLayout {
   int64_t bytes_ = 0;
 };
 
+// Deals `width` cells of every key out to about `tiles` tiles.
+ChunkPlan plan_chunks(const ScatterProblem& problem, int width, bool holds_numbers, int64_t tiles,
+                      DeviceLimits limits);
+void add_chunk_scratch(const ScatterProblem& problem, ChunkPlan& plan, ScratchLayout& scratch);
+
+// Whether the row stride of src, in bytes, fits the 32 bits of ScatterJob::load.
+inline bool has_near_rows(const ScatterProblem& problem) {
+  return problem.src.row_stride <= INT32_MAX / size_of(problem.dtype);
+}
+
+// What a table needs for each output; 0 if none can run the problem.
+int64_t cell_bytes(const ScatterProblem& problem);
+
 std::optional<ScatterPlan> plan_table(const ScatterProblem& problem, DeviceLimits limits);
 std::optional<ScatterPlan> plan_owned(const ScatterProblem& problem, DeviceLimits limits);
 std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceLimits limits);
 std::optional<ScatterPlan> plan_slabs(const ScatterProblem& problem, DeviceLimits limits);
+std::optional<ScatterPlan> plan_atomic(const ScatterProblem& problem, DeviceLimits limits);
 std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLimits limits);
+std::optional<ScatterPlan> plan_binned(const ScatterProblem& problem, DeviceLimits limits);
 ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits);
 ScatterPlan plan_grouped(const ScatterProblem& problem, DeviceLimits limits);
 
-// The better of `counted` and `sorted`, which unlike the tables read source rows and weights.
+// The best of `counted`, `binned` and `sorted`, which unlike the tables read source rows and
+// weights.
 ScatterPlan plan_by_grouping(const ScatterProblem& problem, DeviceLimits limits);
 
 }  // namespace torchops

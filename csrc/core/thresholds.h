@@ -11,47 +11,76 @@ namespace torchops::thresholds {
 inline constexpr int64_t kOwnedMaxScannedUpdates = 32768;
 // Less where finding an update's row takes divisions.
 inline constexpr int64_t kOwnedMaxScannedUpdatesOfRows = 16384;
-// Beyond this, a skewed index leaves too much of a call to the few blocks that own its slots.
-inline constexpr int64_t kOwnedMaxElements = 1 << 21;
+// A skewed index leaves every update to the blocks that own its slot, so the elements of each are
+// limited: less where `atomic` is as quick, and more where a wide row keeps many blocks busy.
+inline constexpr int64_t kOwnedMaxBlockElements = 1 << 16;
+inline constexpr int64_t kOwnedMaxBlockIntegers = 1 << 15;
+inline constexpr int64_t kOwnedMaxBlockElementsOfWideRows = 3 << 16;
+// A gather reads more elements than this faster.
+inline constexpr int64_t kOwnedMaxElements = 1 << 23;
 // A table costs the same for an empty cell as for a full one; more rounds of them lose to a gather.
 inline constexpr int64_t kOwnedMaxWaves = 2;
 // Tiles this narrow still fill a 32-byte sector with float32, and spread a hot row over blocks.
 inline constexpr int64_t kOwnedTileColumns = 8;
 // A row of a per-element index is read once for each tile that it spans.
-inline constexpr int64_t kOwnedMaxTilesPerRow = 3;
+inline constexpr int64_t kOwnedMaxTilesPerRow = 4;
+// Fewer rows leave most multiprocessors idle.
+inline constexpr int64_t kOwnedMinRows = 32;
+// A table visits every output, which a gather need not.
+inline constexpr int64_t kOwnedMaxKeysPerUpdate = 2;
+
+// Atomics on the target cost least to start, and most for each element. Beyond these sizes they
+// are kept for targets in which a table or a group would find too few updates to combine.
+inline constexpr int64_t kAtomicMaxElementsOfFewSlots = 3 << 19;
+inline constexpr int64_t kAtomicMaxElements = 6 << 20;
+inline constexpr int64_t kAtomicMaxNarrowWidth = 8;
+inline constexpr int64_t kAtomicMaxNarrowUpdatesPerKey = 16;
+inline constexpr int64_t kAtomicMinWideKeysPerUpdate = 4;
+// Wider slabs would leave a block too few rows to collect a busy one's updates.
+inline constexpr int64_t kAtomicMaxSlabWidth = 128;
 
 // Each block clears and merges its own table; fewer elements than this do not repay that.
 inline constexpr int64_t kTableMinBlockElements = 8192;
 inline constexpr int64_t kTableMinBlockElementsPerCell = 4;
 
-// Larger tables have few replicas and are slow to merge, so they need this many elements for each
-// of their bytes to beat partitioning.
-inline constexpr int64_t kSmallTableBytes = 24 << 10;
-inline constexpr int64_t kLargeTableMinElementsPerByte = 12;
+// A table is slow to merge, so it needs this many elements for each of its bytes.
+inline constexpr int64_t kTableMinElementsPerByte = 2;
 
 // Partitioning copies every element with its cell number. Wider rows are cheaper to gather.
-inline constexpr int64_t kPartitionMaxRowBytes = 32;
-// With fewer elements, one block can take them all about as soon as several could merge.
-inline constexpr int64_t kPartitionMinSplitElements = 1 << 16;
-inline constexpr int64_t kPartitionMinPartElements = 8192;
+inline constexpr int64_t kPartitionMaxRowBytes = 48;
+// So are narrow ones in a larger call, unless each output gets many.
+inline constexpr int64_t kPartitionMaxSparseElements = 1 << 21;
+inline constexpr int64_t kPartitionMinElementsPerOutput = 16;
+// The tables that an element may pay for. A new target has to be visited anyway.
+inline constexpr int64_t kPartitionMaxBytesPerElement = 400;
+inline constexpr int64_t kPartitionMaxBytesPerElementInPlace = 120;
+// With fewer elements for each, one block can take a heavy tile about as soon as several could
+// merge.
+inline constexpr int64_t kMinPartElements = 4096;
 
 // More tiles for a slab would cut its chunks into segments of a few elements.
 inline constexpr int64_t kSlabWaves = 2;
 // A slab's tables take as long as sorting about this many elements.
 inline constexpr int64_t kSlabMinElements = 1 << 20;
 
-// Tables visit every output, so they suit only targets with an update for every few cells.
-inline constexpr int64_t kTableMaxKeysPerUpdate = 16;
+// Up to here counting is as quick as partitioning, and minds a skewed index less.
+inline constexpr int64_t kCountedFirstScalars = 1 << 15;
+inline constexpr int64_t kCountedFirstUpdates = 1 << 17;
+// Up to here one counting launch beats a sort; beyond, its random writes and hot counters cost
+// more. Scalars sooner, since they travel through a sort themselves.
+inline constexpr int64_t kCountedMaxScalars = 1 << 18;
+inline constexpr int64_t kCountedMaxUpdates = 3 << 17;
 
-// Up to here one counting launch beats the radix sort's many; beyond, its random writes and hot
-// counters cost more.
-inline constexpr int64_t kCountedMaxUpdates = 1 << 19;
+// Up to so many updates and groups, one block counts them sooner than several could agree.
+inline constexpr int64_t kCountedMaxBlockItems = 8192;
 
-// Few keys make the counters hot, which costs more than the sort sooner.
-inline constexpr int64_t kCountedFewKeys = 1024;
-inline constexpr int64_t kCountedMaxUpdatesOfFewKeys = 1 << 18;
-// What a block can fetch into the cache in the shadow of its counting.
-inline constexpr int64_t kPrefetchedBytesPerBlock = 192 << 10;
+// So few keys would make the counters hot, so each block first counts them in shared memory.
+inline constexpr int64_t kCountedMaxLocalKeys = 8192;
+
+// `binned` looks at every key's counter, and the radix sort does not.
+inline constexpr int64_t kBinnedMaxKeysPerUpdate = 32;
+// Splitting a tile takes three barriers, which a smaller one does not repay.
+inline constexpr int kBinnedMinHeavyUpdates = 1 << 14;
 
 // With more keys than this for each update, only the keys that occur become groups. Out of place
 // that takes a copy first, so it starts later.
@@ -72,6 +101,18 @@ inline constexpr int64_t kMaxChunkRowsPerThread = 256;
 inline constexpr int64_t kPartialBytes = 512 << 10;
 // With fewer updates, a block redoes any unproved sum alone, which saves a launch.
 inline constexpr int64_t kRedoMinUpdates = 1 << 15;
+
+// Rows that are not aligned are gathered several columns to a thread from here. Narrower ones would
+// waste most of each sector, and fewer would leave multiprocessors idle.
+inline constexpr int64_t kSpacedMinWidth = 24;
+inline constexpr int64_t kSpacedMinElements = 1 << 19;
+
+// A take sorts its index if that saves reading long rows several times from beyond the cache, and
+// has enough of them to repay the sort's launches.
+inline constexpr int64_t kOrderedTakeMinRowBytes = 128;
+inline constexpr int64_t kOrderedTakeMinUpdatesPerKey = 3;
+inline constexpr int64_t kOrderedTakeMinTableBytes = 48 << 20;
+inline constexpr int64_t kOrderedTakeMinUpdates = 1 << 19;
 
 // ---- When a scatter's operands are worth rearranging.
 

@@ -23,7 +23,6 @@ void enlist_long_groups(const ScatterJob& job, const Gather& gather, const Conte
 }
 
 void gather_groups(const ScatterJob& job, const Gather& gather, const Context& context) {
-  if (gather.sparse && !job.in_place) copy_target(job, context);
   switch (combine_of(job)) {
     case Combine::FloatSum:
       return gather_float_sums(job, gather, context);

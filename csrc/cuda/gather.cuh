@@ -32,17 +32,25 @@ struct LongTask {
 };
 static_assert(sizeof(LongTask) == geometry::kLongTaskBytes);
 
+// What a counting sort has found room for.
+struct alignas(8) Claimed {
+  uint32_t places, groups;
+};
+
 // Starts as zeros.
 struct GatherHeader {
   unsigned long long tasks, next_task;
+  Claimed claimed;
   int32_t fault, partials, redo;
-  int32_t placed;  // updates that the counting sort has found room for
 };
 
 struct Gather : GatherPlan {
   GroupList list{};
+  // A gather that starts during the last kernel gets the cache which that one's shared memory left.
+  bool starts_early = false;
+  bool claims_groups = false;  // the header has their number, and `groups` is only a bound
   Divisor by_vectors;
-  int64_t round_groups, round_columns;  // how far a thread moves from one round to the next
+  int64_t round_groups, round_lanes;  // how far a thread moves from one round to the next
   int64_t last_place;
   bool fused;
   bool adds_plainly;  // a sum of unweighted rows onto self
@@ -53,9 +61,9 @@ struct Gather : GatherPlan {
 
   Gather(const ScatterJob& job, const GatherPlan& plan, Scratch scratch)
       : GatherPlan(plan),
-        by_vectors(job.width / plan.vector),
-        round_groups(short_threads() * vector / job.width),
-        round_columns(short_threads() * vector % job.width),
+        by_vectors(plan.vectors),
+        round_groups(short_threads() / vectors),
+        round_lanes(short_threads() % vectors),
         last_place(job.index.updates() - 1),
         fused(job.source_rows || job.weights != nullptr),
         adds_plainly(!fused && !job.rule.needs_count()),
@@ -68,6 +76,12 @@ struct Gather : GatherPlan {
     if (rows <= chunk_rows) return 1;
     return static_cast<int>(
         lesser<int64_t>(ceil_div(rows, chunk_rows), geometry::kMaxChunksPerGroup));
+  }
+
+  // With the arrivals. For a kernel that has a barrier before it lists groups.
+  __device__ __forceinline__ void clear_header(int thread, int threads) const {
+    auto* words = reinterpret_cast<int32_t*>(header);
+    for (int i = thread; i < cleared_bytes / sizeof(int32_t); i += threads) words[i] = 0;
   }
 
   // Whoever makes the list calls this once for each group.
@@ -85,6 +99,13 @@ struct Gather : GatherPlan {
   // of a group, in each round.
   Grid grid() const { return {dim3(long_blocks + short_blocks), geometry::kGatherThreads}; }
 };
+
+// A sparse list leaves keys out, so a new target starts as a copy. Call this before grouping, whose
+// work the copy would drive from the cache.
+inline void keep_unlisted_keys(const ScatterJob& job, const Gather& gather,
+                               const Context& context) {
+  if (gather.sparse) copy_target(job, context);
+}
 
 // Calls enlist_if_long for every group.
 void enlist_long_groups(const ScatterJob& job, const Gather& gather, const Context& context);

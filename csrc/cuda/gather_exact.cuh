@@ -5,6 +5,7 @@
 
 #include "cuda/gather_rows.cuh"
 #include "cuda/scatter_cells.cuh"
+#include "cuda/staged_launch.cuh"
 
 namespace torchops::cuda {
 
@@ -28,9 +29,9 @@ __device__ __noinline__ const int32_t* fill_cell(const ScatterJob& job, const Ga
     FloatSumCell<T>{}.deposit(cell, kPlane, term.values[0], used);
   };
   if (gather.narrow) {
-    for_each_row<T, 1, uint32_t>(job, gather, first, step, end, column, deposit);
+    for_each_row(job, gather, first, step, end, OneColumn<T, uint32_t>(column), deposit);
   } else {
-    for_each_row<T, 1>(job, gather, first, step, end, column, deposit);
+    for_each_row(job, gather, first, step, end, OneColumn<T>(column), deposit);
   }
   return cell;
 }
@@ -44,8 +45,8 @@ __device__ __noinline__ void add_exactly(ExactSum<T>& sum, const ScatterJob& job
     FloatSumCell<T>::read(fill_cell<T>(job, gather, first, step, end, column),
                           geometry::kGatherThreads, sum);
   } else {
-    for_each_row<T, 1>(job, gather, first, step, end, column,
-                       [&](const Pack<T, 1>& term, int64_t) { sum.add(term.values[0]); });
+    for_each_row(job, gather, first, step, end, OneColumn<T>(column),
+                 [&](const Pack<T, 1>& term, int64_t) { sum.add(term.values[0]); });
   }
 }
 
@@ -65,7 +66,10 @@ __device__ __noinline__ void redo_in_thread(const ScatterJob& job, const Gather&
     const int bit = __ffsll(unproved) - 1;
     const int64_t item = thread + bit / gather.vector * gather.short_threads();
     const int64_t number = gather.by_vectors.divide(item);
-    const int64_t column = item * gather.vector - number * job.width + bit % gather.vector;
+    const int64_t lane = item - number * gather.vectors;
+    const int element = bit % gather.vector;
+    const int64_t column =
+        gather.spaced ? lane + element * gather.vectors : lane * gather.vector + element;
     const Group group = gather.list[number];
     if constexpr (kHasThreadCells<T>) {
       const T self = job.old_value<T>(group.key, column);
@@ -135,6 +139,7 @@ __device__ __noinline__ void redo_tile(const ScatterJob& job, const Gather& gath
 template <typename T>
 __global__ __launch_bounds__(geometry::kGatherThreads) void redo_chunks(
     const __grid_constant__ ScatterJob job, const __grid_constant__ Gather gather) {
+  wait_for_previous_kernel();
   if (gather.header->redo == 0) return;
   __shared__ LongTile tile;
   const int64_t tiles = static_cast<int64_t>(gather.header->tasks) * gather.tiles;

@@ -45,8 +45,8 @@ void gather_float_sums(const ScatterJob& job, const Gather& gather, const Contex
   visit_float(job.dtype, [&]<typename T>(T) {
     launch_gather(job, gather, FloatSumReducer<T>{}, context);
     if (!gather.redoes) return;
-    launch<redo_chunks<T>>(context, {dim3(gather.long_blocks), geometry::kGatherThreads}, job,
-                           gather);
+    launch_early<redo_chunks<T>>(context, {dim3(gather.long_blocks), geometry::kGatherThreads}, job,
+                                 gather);
   });
 }
 

@@ -34,16 +34,18 @@ struct ShortGroup {
   Place key, begin, end;
 };
 
-template <typename Reducer, int kVector, typename Place>
+template <typename Reducer, typename Columns>
 __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather& gather,
                                              const Reducer& reducer) {
   using Value = typename Reducer::Value;
-  using Row = Pack<Value, kVector>;
+  using Place = typename Columns::Place;
+  constexpr int kVector = Columns::kVector;
   const auto thread = [&] {
     return int64_t{blockIdx.x - gather.long_blocks} * geometry::kGatherThreads + threadIdx.x;
   };
-  const auto groups = static_cast<Place>(gather.groups);
-  const auto width = static_cast<Place>(job.width);
+  const auto groups =
+      static_cast<Place>(gather.claims_groups ? gather.header->claimed.groups : gather.groups);
+  const auto lanes = static_cast<Place>(gather.vectors);
   const auto describe = [&](Place number) -> ShortGroup<Place> {
     const GroupList& list = gather.list;
     number = lesser<Place>(number, groups - 1);
@@ -53,19 +55,25 @@ __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather
   const bool keeps_self = gather.sparse || (job.in_place && job.positions == nullptr);
 
   auto number = static_cast<Place>(gather.by_vectors.divide(thread()));
-  Place column = static_cast<Place>(thread()) * kVector - number * width;
+  Place lane = static_cast<Place>(thread()) - number * lanes;
   ShortGroup<Place> next = describe(number);
-  RowReader<Value, kVector, Place> reader(job, gather, 1);
+  RowReader<Columns> reader(job, gather, 1);
   reader.aim(next.begin);
-  uint64_t unproved = 0;
+  // Not in registers: the loop is short of them, and would spill a value that it has just asked
+  // for.
+  __shared__ uint64_t unproved[geometry::kGatherThreads];
+  unproved[threadIdx.x] = 0;
 #pragma unroll 1
   for (int bit = 0; number < groups; bit += kVector) {
     const ShortGroup<Place> group = next;
-    const Place first_column = column;
+    const Columns columns(lane, lanes, 0, static_cast<Place>(job.width));
+    const auto row_of = [&](const Rows& rows) {
+      return row_at(columns.start(rows), group.key, rows.row_stride);
+    };
     number += static_cast<Place>(gather.round_groups);
-    column += static_cast<Place>(gather.round_columns);
-    if (column >= width) {
-      column -= width;
+    lane += static_cast<Place>(gather.round_lanes);
+    if (lane >= lanes) {
+      lane -= lanes;
       ++number;
     }
     next = describe(number);
@@ -73,18 +81,19 @@ __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather
     const Place count = group.end - group.begin;
     const bool skipped =
         count > static_cast<Place>(gather.short_rows) || (count == 0 && keeps_self);
-    typename Row::Raw old{};
+    typename Columns::Raw old{};
     if (!skipped && job.self.data != nullptr && (job.include_self || count == 0)) {
-      old = Row::load(element_at<Value, kVector>(job.self, group.key, first_column));
+      old = columns.load(row_of(job.self), job.self);
     }
     if constexpr (Reducer::kIsFloatSum) {
-      if (count == 1 && gather.adds_plainly) {
-        const auto term = reader.read_one(first_column, next.begin);
-        auto sums = bit_cast<Row>(old);
+      // A warp that took both ways would wait for memory twice.
+      if (gather.adds_plainly && __all_sync(__activemask(), count <= 1) && count == 1) {
+        const auto term = reader.read_one(columns, next.begin);
+        auto sums = Columns::unpack(old);
 #pragma unroll
         for (int i = 0; i < kVector; ++i)
           sums.values[i] = Reducer::add_one(sums.values[i], term.values[i]);
-        sums.store(element_at<Value, kVector>(job.out, group.key, first_column));
+        columns.store(row_of(job.out), job.out, sums);
         continue;
       }
     }
@@ -92,32 +101,33 @@ __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather
     if (skipped || count == 0) {
       reader.aim(next.begin);
     } else {
-      reader.read(group.begin, group.end, first_column, next.begin,
+      reader.read(group.begin, group.end, columns, next.begin,
                   AddRow<Reducer, kVector>{reducer, states});
     }
     if (skipped) continue;
 
-    const auto self = bit_cast<Row>(old);
-    Row results = self;  // In place, the exact path still needs an unproved element's old value.
+    const auto self = Columns::unpack(old);
+    auto results = self;  // In place, the exact path still needs an unproved element's old value.
     unsigned failed = 0;
     if (count > 0 || job.positions != nullptr) {
 #pragma unroll
       for (int i = 0; i < kVector; ++i) {
+        if (!columns.has(i)) continue;
         Value result;
-        if (reducer.finish(job, states[i], self.values[i], count, group.key, first_column + i,
-                           result)) {
+        if (reducer.finish(job, states[i], self.values[i], count, group.key, columns[i], result)) {
           results.values[i] = result;
         } else {
           failed |= 1U << i;
         }
       }
     }
-    results.store(element_at<Value, kVector>(job.out, group.key, first_column));
-    unproved |= uint64_t{failed} << bit;
+    columns.store(row_of(job.out), job.out, results);
+    if (failed != 0) unproved[threadIdx.x] |= uint64_t{failed} << bit;
   }
   // After the loop, where the call costs it no registers.
   if constexpr (Reducer::kIsFloatSum) {
-    if (unproved != 0) redo_in_thread<Value>(job, gather, thread(), unproved);
+    if (unproved[threadIdx.x] != 0)
+      redo_in_thread<Value>(job, gather, thread(), unproved[threadIdx.x]);
   }
 }
 
@@ -130,22 +140,23 @@ __device__ __forceinline__ State shuffle_xor(const State& state, int lane_mask) 
 }
 
 // Reduces the tile's rows of one chunk. Thread c gets the state of the tile's column c.
-template <typename Reducer, int kVector, typename Place>
+template <typename Reducer, typename Columns>
 __device__ __forceinline__ typename Reducer::State reduce_chunk(const ScatterJob& job,
                                                                 const Gather& gather,
                                                                 const Reducer& reducer,
                                                                 const LongTile& tile) {
   using State = typename Reducer::State;
+  constexpr int kVector = Columns::kVector;
   constexpr int kWarps = geometry::kGatherThreads / kWarp;
   __shared__ State warp_states[kWarps][lesser(kWarp * kVector, geometry::kMaxTileColumns)];
 
   const int lanes = gather.tile_lanes;
-  const int first_column = threadIdx.x % lanes * kVector;
+  const Columns columns(threadIdx.x % lanes, lanes, tile.first_column,
+                        tile.first_column + tile.columns);
   State states[kVector] = {};
-  if (first_column < tile.columns) {
-    for_each_row<typename Reducer::Value, kVector, Place>(
-        job, gather, tile.begin + threadIdx.x / lanes, geometry::kGatherThreads / lanes, tile.end,
-        tile.first_column + first_column, AddRow<Reducer, kVector>{reducer, states});
+  if (columns[0] < tile.first_column + tile.columns) {
+    for_each_row(job, gather, tile.begin + threadIdx.x / lanes, geometry::kGatherThreads / lanes,
+                 tile.end, columns, AddRow<Reducer, kVector>{reducer, states});
   }
   for (int distance = lanes; distance < kWarp; distance *= 2) {
 #pragma unroll
@@ -154,7 +165,7 @@ __device__ __forceinline__ typename Reducer::State reduce_chunk(const ScatterJob
   if (threadIdx.x % kWarp < lanes) {
 #pragma unroll
     for (int i = 0; i < kVector; ++i)
-      warp_states[threadIdx.x / kWarp][first_column + i] = states[i];
+      warp_states[threadIdx.x / kWarp][columns[i] - tile.first_column] = states[i];
   }
   __syncthreads();
   State merged{};
@@ -165,7 +176,7 @@ __device__ __forceinline__ typename Reducer::State reduce_chunk(const ScatterJob
   return merged;
 }
 
-template <typename Reducer, int kVector, typename Place>
+template <typename Reducer, typename Columns>
 __device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather& gather,
                                             const Reducer& reducer) {
   using Value = typename Reducer::Value;
@@ -173,10 +184,10 @@ __device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather&
   static_assert(sizeof(State) <= geometry::partial_bytes(std::is_same_v<Value, double>));
   __shared__ LongTile tile;
   while (take_long_tile(job, gather, tile)) {
-    State state = reduce_chunk<Reducer, kVector, Place>(job, gather, reducer, tile);
+    State state = reduce_chunk<Reducer, Columns>(job, gather, reducer, tile);
     const bool has_column = threadIdx.x < tile.columns;
     if (tile.chunks > 1) {
-      const int stride = gather.tile_lanes * kVector;
+      const int stride = gather.tile_lanes * Columns::kVector;
       State* partials = static_cast<State*>(gather.partials) + tile.first_partial * stride;
       if (has_column) partials[tile.chunk * stride + threadIdx.x] = state;
       if (!is_last_to_arrive(gather.arrivals + tile.first_partial, tile.chunks)) continue;
@@ -202,32 +213,40 @@ __device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather&
   }
 }
 
-template <typename Reducer, int kVector, typename Place>
+template <typename Reducer, typename Columns>
 __global__ __launch_bounds__(
     geometry::kGatherThreads,
     geometry::gather_blocks_per_multiprocessor(
         sizeof(typename Reducer::State) *
-        kVector)) void gather_kernel(const __grid_constant__ ScatterJob job,
-                                     const __grid_constant__ Gather gather, const Reducer reducer) {
+        Columns::kVector)) void gather_kernel(const __grid_constant__ ScatterJob job,
+                                              const __grid_constant__ Gather gather,
+                                              const Reducer reducer) {
+  wait_for_previous_kernel();
   if (gather.header->fault != 0 || job.failed_earlier()) return abandon(job, blockIdx.x, gridDim.x);
   if (blockIdx.x >= gather.long_blocks) {
-    gather_short<Reducer, kVector, Place>(job, gather, reducer);
+    gather_short<Reducer, Columns>(job, gather, reducer);
   } else if (gather.header->tasks > 0) {
-    gather_long<Reducer, kVector, Place>(job, gather, reducer);
+    gather_long<Reducer, Columns>(job, gather, reducer);
   }
 }
 
 template <typename Reducer>
 void launch_gather(const ScatterJob& job, const Gather& gather, const Reducer& reducer,
                    const Context& context) {
-  constexpr int kVector = geometry::full_vector(sizeof(typename Reducer::Value));
-  if (!gather.narrow) {
-    launch<gather_kernel<Reducer, 1, int64_t>>(context, gather.grid(), job, gather, reducer);
-  } else if (gather.vector == 1) {
-    launch<gather_kernel<Reducer, 1, uint32_t>>(context, gather.grid(), job, gather, reducer);
-  } else {
-    launch<gather_kernel<Reducer, kVector, uint32_t>>(context, gather.grid(), job, gather, reducer);
+  using Value = typename Reducer::Value;
+  const auto run_with = [&]<typename Columns>(std::type_identity<Columns>) {
+    constexpr auto kKernel = gather_kernel<Reducer, Columns>;
+    if (gather.starts_early)
+      return launch_early<kKernel>(context, gather.grid(), job, gather, reducer);
+    launch<kKernel>(context, gather.grid(), job, gather, reducer);
+  };
+  if (!gather.narrow) return run_with(std::type_identity<OneColumn<Value>>{});
+  if (gather.vector == 1) return run_with(std::type_identity<OneColumn<Value, uint32_t>>{});
+  if constexpr (Reducer::kIsFloatSum) {
+    if (gather.spaced) return run_with(std::type_identity<SpacedColumns<Value>>{});
   }
+  run_with(
+      std::type_identity<AdjacentColumns<Value, geometry::full_vector(sizeof(Value)), uint32_t>>{});
 }
 
 }  // namespace torchops::cuda

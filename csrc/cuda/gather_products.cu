@@ -21,8 +21,8 @@ __device__ __noinline__ typename Product<T>::Wide multiply_terms(const ScatterJo
     ++first;
   }
   const int64_t origin = group.begin - job.include_self;
-  for_each_row<T, 1>(
-      job, gather, origin + first, 1, origin + last, column,
+  for_each_row(
+      job, gather, origin + first, 1, origin + last, OneColumn<T>(column),
       [&](const Pack<T, 1>& term, int64_t) { tree.push(Product<T>::widen(term.values[0])); });
   return tree.root();
 }

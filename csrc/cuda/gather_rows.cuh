@@ -2,53 +2,9 @@
 #pragma once
 
 #include "cuda/gather.cuh"
+#include "cuda/gather_columns.cuh"
 
 namespace torchops::cuda {
-
-// Neighbouring elements, moved with one instruction.
-template <typename T, int kCount>
-struct Pack {
-  static constexpr int kBytes = sizeof(T) * kCount;
-  // Packed words, so that small elements take no register each while their load is in flight.
-  using Raw = std::conditional_t<kCount == 1, T, std::conditional_t<kBytes == 16, uint4, uint2>>;
-  T values[kCount];
-
-  __device__ __forceinline__ static Raw load(const T* from) {
-    return *reinterpret_cast<const Raw*>(from);
-  }
-
-  // For memory that no kernel in flight writes.
-  __device__ __forceinline__ static Raw load_constant(const T* from) {
-    if constexpr (kCount > 1) {
-      return __ldg(reinterpret_cast<const Raw*>(from));
-    } else if constexpr (sizeof(T) == alignof(T)) {
-      return bit_cast<T>(__ldg(reinterpret_cast<const BitsOf<T>*>(from)));
-    } else {
-      return *from;
-    }
-  }
-
-  __device__ __forceinline__ void store(T* to) const {
-    *reinterpret_cast<Raw*>(to) = bit_cast<Raw>(*this);
-  }
-};
-
-template <typename T>
-__device__ __forceinline__ T* row_at(T* first, int64_t row, int64_t stride) {
-  return first + row * stride;
-}
-
-template <typename T>
-__device__ __forceinline__ T* row_at(T* first, uint32_t row, int64_t stride) {
-  return advance(first, row, static_cast<int>(stride) * static_cast<int>(sizeof(T)));
-}
-
-// Vectors imply adjacent columns.
-template <typename T, int kVector, typename Place>
-__device__ __forceinline__ T* element_at(const Rows& rows, Place row, Place column) {
-  return row_at(static_cast<T*>(rows.data), row, rows.row_stride) +
-         (kVector == 1 ? column * rows.column_stride : column);
-}
 
 __device__ __forceinline__ int64_t entry(IntArray array, int64_t i) { return array[i]; }
 
@@ -59,10 +15,12 @@ __device__ __forceinline__ uint32_t entry(IntArray array, uint32_t i) {
 
 // Reads rows in the order of a group list, a batch at a time. The numbers of the next batch's
 // updates are fetched while this batch's rows are in flight, also from one group to the next.
-// Place is uint32_t if gather.narrow, else int64_t.
-template <typename Value, int kVector, typename Place>
+template <typename Columns>
 class RowReader {
  public:
+  using Value = typename Columns::Value;
+  using Place = typename Columns::Place;
+
   __device__ __forceinline__ RowReader(const ScatterJob& job, const Gather& gather, int step)
       : job_(job), gather_(gather), step_(step) {}
 
@@ -80,31 +38,30 @@ class RowReader {
   // Calls visit(terms, update) for the places first, first + step, ... before `end`, in order,
   // then aims at `next`. Needs aim(first) and first < end.
   template <typename Visit>
-  __device__ __forceinline__ void read(Place first, Place end, Place column, Place next,
+  __device__ __forceinline__ void read(Place first, Place end, const Columns& columns, Place next,
                                        Visit visit) {
     if (gather_.fused) {
-      read_as<true>(first, end, column, next, visit);
+      read_as<true>(first, end, columns, next, visit);
     } else {
-      read_as<false>(first, end, column, next, visit);
+      read_as<false>(first, end, columns, next, visit);
     }
   }
 
   // The same for one place, of a problem that is not fused.
-  __device__ __forceinline__ Pack<Value, kVector> read_one(Place column, Place next) {
-    const auto loaded =
-        Row::load_constant(element_at<Value, kVector>(job_.src, updates_[0], column));
+  __device__ __forceinline__ typename Columns::Row read_one(const Columns& columns, Place next) {
+    const auto loaded = columns.load_constant(
+        row_at(columns.start(job_.src), updates_[0], job_.src.row_stride), job_.src);
     aim(next);
-    return bit_cast<Row>(loaded);
+    return Columns::unpack(loaded);
   }
 
  private:
-  using Row = Pack<Value, kVector>;
-  static constexpr int kBatch = kVector == 1 && sizeof(Place) == 4 && sizeof(Value) <= 4 ? 8 : 4;
+  static constexpr int kBatch = Columns::kRowsInFlight;
 
   template <bool kFused, typename Visit>
-  __device__ __forceinline__ void read_as(Place first, Place end, Place column, Place next,
-                                          Visit visit) {
-    const Value* const source = element_at<Value, kVector>(job_.src, Place{0}, column);
+  __device__ __forceinline__ void read_as(Place first, Place end, const Columns& columns,
+                                          Place next, Visit visit) {
+    const Value* const source = columns.start(job_.src);
     const bool weighted = kFused && kIsFloat<Value> && job_.weights != nullptr;
 #pragma unroll 1
     for (bool more = true; more;) {
@@ -112,7 +69,7 @@ class RowReader {
       const auto has = [&](int i) { return i * step_ < count; };
       Place updates[kBatch];
       Value weights[kBatch] = {};
-      typename Row::Raw loaded[kBatch] = {};
+      typename Columns::Raw loaded[kBatch] = {};
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) updates[i] = !kFused || has(i) ? updates_[i] : updates_[0];
       std::conditional_t<kFused, int64_t, Place> rows[kBatch];
@@ -126,7 +83,8 @@ class RowReader {
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (has(i)) loaded[i] = Row::load_constant(row_at(source, rows[i], job_.src.row_stride));
+        if (has(i))
+          loaded[i] = columns.load_constant(row_at(source, rows[i], job_.src.row_stride), job_.src);
       }
       more = count > kBatch * step_;
       first += kBatch * step_;
@@ -134,7 +92,7 @@ class RowReader {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (!has(i)) continue;
-        auto row = bit_cast<Row>(loaded[i]);
+        auto row = Columns::unpack(loaded[i]);
         if constexpr (kFused && kIsFloat<Value>) {
           if (weighted) {
 #pragma unroll
@@ -153,15 +111,18 @@ class RowReader {
 };
 
 // One read, of places that may be none.
-template <typename Value, int kVector, typename Place = int64_t, typename Visit>
+template <typename Columns, typename Visit>
 __device__ __forceinline__ void for_each_row(const ScatterJob& job, const Gather& gather,
-                                             int64_t first, int step, int64_t end, int64_t column,
-                                             Visit visit) {
+                                             int64_t first, int step, int64_t end,
+                                             const Columns& columns, Visit visit) {
   if (first >= end) return;
-  RowReader<Value, kVector, Place> reader(job, gather, step);
+  RowReader<Columns> reader(job, gather, step);
   reader.aim(first);
-  reader.read(first, end, column, first, visit);
+  reader.read(first, end, columns, first, visit);
 }
+
+template <typename T, typename Place = int64_t>
+using OneColumn = AdjacentColumns<T, 1, Place>;
 
 // The rows [begin, end) of a long group, by a tile of its columns.
 struct LongTile {

@@ -11,7 +11,7 @@ void scatter(const ScatterProblem& problem, const ScatterPlan& plan, void* scrat
              const Context& context);
 
 // The row of a bad index is filled with NaN, or with zeros if the type has none.
-void take(const TakeProblem& problem, const Context& context);
+void take(const TakeProblem& problem, const TakePlan& plan, void* scratch, const Context& context);
 
 // Sets *flag, which the caller has cleared, if a value is outside [lowest, index.slots).
 void check_index(const char* op, const ScatterIndex& index, int64_t lowest, int32_t* flag,

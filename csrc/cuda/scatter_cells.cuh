@@ -59,6 +59,12 @@ struct FloatSumCell {
 
   __device__ static Merge merge_of(int word) { return word == kDigits ? Merge::Or : Merge::Add; }
 
+  // The flags count as used once any bit above those of the digits is set.
+  __device__ static bool is_unused(int word, uint32_t used) {
+    if (word >= kDigits) return word == kDigits && used >> ceil_div(kDigits, kDigitsPerBit) == 0;
+    return (used >> (word / kDigitsPerBit) & 1) == 0;
+  }
+
   // Words are signed and start in mid-range, so a carry rarely goes past the term's own digits.
   // It cannot leave the last word, which only overflows after 2^41 terms. A special term is added
   // like a large finite one, to save a branch: its flag overrides the sum.
@@ -90,11 +96,10 @@ struct FloatSumCell {
   template <typename Stored>
   __device__ __forceinline__ T result(const Stored* cell, int plane, T self, int64_t count,
                                       SumRule rule, uint32_t used) const {
-    constexpr uint32_t kDigitBitsMask = (1U << ceil_div(kDigits, kDigitsPerBit)) - 1;
     BoundedSum<T> sum{};
 #pragma unroll(sizeof(T) == 8 ? kDigitsPerBit : kDigits)
     for (int digit = 0; digit < kDigits; ++digit) {
-      if ((used >> (digit / kDigitsPerBit) & 1) == 0) continue;
+      if (is_unused(digit, used)) continue;
       const auto word = static_cast<double>(cell[digit * plane]);
       const int exponent = Format<T>::kQuantum + digit * kDigitBits;
       if constexpr (sizeof(T) < 8) {
@@ -104,7 +109,7 @@ struct FloatSumCell {
         sum.add(ldexp(word, exponent));
       }
     }
-    const bool has_specials = used > kDigitBitsMask && cell[kDigits * plane] != 0;
+    const bool has_specials = !is_unused(kDigits, used) && cell[kDigits * plane] != 0;
     T proved;
     if (!has_specials && try_slot_result(sum, self, count, rule, proved)) return proved;
     return exact_result(cell, plane, self, count, rule);
@@ -135,6 +140,7 @@ struct IntegerSumCell {
   bool is_signed;
 
   __device__ static Merge merge_of(int) { return Merge::Add; }
+  __device__ static bool is_unused(int, uint32_t) { return false; }
 
   __device__ __forceinline__ void deposit(Word* cell, int plane, Bits term, uint32_t&) const {
     const int carry = add_with_carry(cell, static_cast<uint32_t>(term));
@@ -145,11 +151,16 @@ struct IntegerSumCell {
   }
 
   template <typename Stored>
+  __device__ __forceinline__ static Bits sum(const Stored* cell, int plane) {
+    auto total = static_cast<uint64_t>(int64_t{cell[0]});
+    if constexpr (kWords == 2) total += static_cast<uint64_t>(cell[plane]) << kDigitBits;
+    return static_cast<Bits>(total);
+  }
+
+  template <typename Stored>
   __device__ __forceinline__ Bits result(const Stored* cell, int plane, Bits self, int64_t count,
                                          SumRule rule, uint32_t) const {
-    auto sum = static_cast<uint64_t>(int64_t{cell[0]});
-    if constexpr (kWords == 2) sum += static_cast<uint64_t>(cell[plane]) << kDigitBits;
-    return integer_slot_result(static_cast<Bits>(sum), self, count, rule, is_signed);
+    return integer_slot_result(sum(cell, plane), self, count, rule, is_signed);
   }
 };
 
@@ -162,6 +173,7 @@ struct ExtremeCell {
   Ordering<Bits> ordering;
 
   __device__ static Merge merge_of(int word) { return word == 0 ? Merge::Max : Merge::Add; }
+  __device__ static bool is_unused(int, uint32_t) { return false; }
 
   __device__ __forceinline__ void deposit(Word* cell, int, Bits term, uint32_t&) const {
     using Unsigned = std::conditional_t<sizeof(Bits) == 8, unsigned long long, unsigned>;

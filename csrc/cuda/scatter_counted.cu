@@ -1,21 +1,22 @@
 // Groups the updates with an unstable counting sort, in one cooperative launch, then gathers.
 // For a target with far more keys than updates a hash table elects one update of each key to
-// stand for its group, so that time and scratch follow the updates.
+// stand for its group, so that time and scratch follow the updates. Few keys are first counted by
+// each block in shared memory.
 //
 // Chosen for wide rows or a huge target, up to kCountedMaxUpdates.
-#include <cooperative_groups.h>
-
 #include <cub/block/block_scan.cuh>
 
+#include "cuda/count_in_block.cuh"
 #include "cuda/gather.cuh"
+#include "cuda/staged_launch.cuh"
 
 namespace torchops::cuda {
 namespace {
 
-using geometry::kCountThreads;
-
 // The key of a bad index, and of an update past the end.
 constexpr int64_t kNoKey = -1;
+
+constexpr int32_t kUnclaimed = -1;
 
 struct alignas(8) Rank {
   int32_t group;  // -1 for a bad index
@@ -27,12 +28,18 @@ struct Counters {
   uint32_t hash_entries;
   void* keys;  // of each update, if sparse
   bool wide_keys;
-  int32_t* begin;
-  int32_t* end;  // first the counts
+  int32_t* begin;  // first kUnclaimed
+  int32_t* end;    // first the counts
   Rank* ranks;
   int32_t* order;
-  int64_t prefetched_bytes;
+  bool local;
 };
+
+// If counters.local: the block's count of each key, and later its first place within that group.
+__device__ __forceinline__ int32_t* local_counts() {
+  extern __shared__ int32_t counts[];
+  return counts;
+}
 
 // The update that stands for `key`, which may become `update`.
 __device__ __forceinline__ int elect(const Counters& counters, int updates, int update,
@@ -74,7 +81,9 @@ __device__ __forceinline__ void count_keys(const Gather& gather, const Counters&
     ranks[i].group = gather.sparse
                          ? elect(counters, gather.groups, batch.first + i * batch.step, keys[i])
                          : static_cast<int>(keys[i]);
-    ranks[i].place = atomicAdd(counters.end + ranks[i].group, __ffsll(starts >> (lane + 1)));
+    const int run = __ffsll(starts >> (lane + 1));
+    ranks[i].place = counters.local ? atomicAdd(local_counts() + ranks[i].group, run)
+                                    : atomicAdd(counters.end + ranks[i].group, run);
   }
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
@@ -86,8 +95,30 @@ __device__ __forceinline__ void count_keys(const Gather& gather, const Counters&
   }
 }
 
+template <int kThreads>
+__device__ __forceinline__ void publish_local_counts(const Counters& counters, int groups) {
+  constexpr int kInFlight = 8;
+  __syncthreads();
+  for (int first = threadIdx.x; first < groups; first += kInFlight * kThreads) {
+    int places[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const int group = first + i * kThreads;
+      const int count = group < groups ? local_counts()[group] : 0;
+      places[i] = count > 0 ? atomicAdd(counters.end + group, count) : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (first + i * kThreads < groups) local_counts()[first + i * kThreads] = places[i];
+    }
+  }
+}
+
 template <int kBatch>
 __device__ __forceinline__ void place_updates(const Counters& counters, const Batch& batch) {
+  const auto begin_of = [&](int group) -> int {
+    return *static_cast<volatile int32_t*>(counters.begin + group);
+  };
   Rank ranks[kBatch];
   int begins[kBatch];
 #pragma unroll
@@ -96,22 +127,26 @@ __device__ __forceinline__ void place_updates(const Counters& counters, const Ba
         __ldcs(reinterpret_cast<const int2*>(counters.ranks) + batch.first + batch.distance(i)));
   }
 #pragma unroll
-  for (int i = 0; i < kBatch; ++i) begins[i] = counters.begin[greater(ranks[i].group, 0)];
+  for (int i = 0; i < kBatch; ++i) begins[i] = begin_of(greater(ranks[i].group, 0));
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
-    if (batch.has(i) && ranks[i].group >= 0)
-      counters.order[begins[i] + ranks[i].place] = batch.first + i * batch.step;
+    if (!batch.has(i) || ranks[i].group < 0) continue;
+    // Every block claims before it places, so this ends, and sooner than a barrier would.
+    while (begins[i] == kUnclaimed) begins[i] = begin_of(ranks[i].group);
+    if (counters.local) begins[i] += local_counts()[ranks[i].group];
+    counters.order[begins[i] + ranks[i].place] = batch.first + i * batch.step;
   }
 }
 
 // The groups may lie in any order, so each block claims room for its own without a global scan.
-template <int kBatch>
+template <int kThreads, int kBatch>
 __device__ __forceinline__ void claim_room(const Gather& gather, const Counters& counters,
                                            int first_group) {
-  using Scan = cub::BlockScan<int, kCountThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename Scan::TempStorage scan_storage;
   auto claim = [&](int count) {
-    return threadIdx.x == 0 ? atomicAdd(&gather.header->placed, count) : 0;
+    return threadIdx.x == 0 ? static_cast<int>(atomicAdd(&gather.header->claimed.places, count))
+                            : 0;
   };
   int counts[kBatch];
   int begins[kBatch];
@@ -122,36 +157,27 @@ __device__ __forceinline__ void claim_room(const Gather& gather, const Counters&
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
     if (first_group + i >= gather.groups) continue;
-    counters.begin[first_group + i] = begins[i];
+    *static_cast<volatile int32_t*>(counters.begin + first_group + i) = begins[i];
     counters.end[first_group + i] = begins[i] + counts[i];
     gather.enlist_if_long(first_group + i, counts[i]);
   }
   __syncthreads();
 }
 
-__device__ __forceinline__ void wait_for_grid() {
-  if (gridDim.x == 1) {
-    __syncthreads();
-  } else {
-    cooperative_groups::this_grid().sync();
-  }
-}
-
 // A thread has kBatch updates, or groups, in flight.
-template <int kBatch>
-__global__ __launch_bounds__(kCountThreads,
+template <int kThreads, int kBatch>
+__global__ __launch_bounds__(kThreads,
                              1) void count_and_place(const __grid_constant__ ScatterJob job,
                                                      Gather gather, Counters counters) {
-  const int thread = blockIdx.x * kCountThreads + threadIdx.x;
-  const int threads = gridDim.x * kCountThreads;
-  const int block_first = blockIdx.x * kCountThreads * kBatch;
+  let_next_kernel_start();
+  const int thread = blockIdx.x * kThreads + threadIdx.x;
+  const int threads = gridDim.x * kThreads;
+  const int block_first = blockIdx.x * kThreads * kBatch;
   const int updates = static_cast<int>(job.index.updates());
   const int groups = static_cast<int>(gather.groups);
-  const auto batch_at = [&](int first) {
-    return Batch(first + threadIdx.x, kCountThreads, updates);
-  };
+  const auto batch_at = [&](int first) { return Batch(first + threadIdx.x, kThreads, updates); };
   int64_t keys[kBatch];
-  bool bad = false;
+  bool bad = job.finds_bad_source();
   const auto read_keys = [&](const Batch& batch) {
     const bool good = batch.has(0) && job.reader.read(batch, keys);
     bad |= batch.has(0) && !good;
@@ -159,9 +185,14 @@ __global__ __launch_bounds__(kCountThreads,
     for (int i = 0; i < kBatch; ++i) keys[i] = good && batch.has(i) ? keys[i] : kNoKey;
   };
 
-  auto* cleared = reinterpret_cast<int32_t*>(gather.header);
-  for (int i = thread; i < gather.cleared_bytes / sizeof(int32_t); i += threads) cleared[i] = 0;
-  for (int group = thread; group < groups; group += threads) counters.end[group] = 0;
+  gather.clear_header(thread, threads);
+  for (int group = thread; group < groups; group += threads) {
+    counters.begin[group] = kUnclaimed;
+    counters.end[group] = 0;
+  }
+  for (int group = threadIdx.x; counters.local && group < groups; group += kThreads) {
+    local_counts()[group] = 0;
+  }
   for (int entry = thread; entry < counters.hash_entries; entry += threads)
     counters.hash[entry] = 0;
   for (int first = block_first; gather.sparse && first < updates; first += threads * kBatch) {
@@ -180,24 +211,17 @@ __global__ __launch_bounds__(kCountThreads,
   read_keys(batch_at(block_first));
   wait_for_grid();
 
-  // The steps below wait on the cache and leave memory idle.
-  constexpr int kSectorBytes = 32;
-  for (int64_t byte = thread * kSectorBytes; byte < counters.prefetched_bytes;
-       byte += threads * kSectorBytes) {
-    asm volatile("prefetch.global.L2 [%0];" : : "l"(static_cast<const char*>(job.src.data) + byte));
-  }
-
   for (int first = block_first; first < updates; first += threads * kBatch) {
     count_keys(gather, counters, batch_at(first), keys);
     read_keys(batch_at(first + threads * kBatch));
   }
+  if (counters.local) publish_local_counts<kThreads>(counters, groups);
   if (bad) atomicOr(&gather.header->fault, 1);
   wait_for_grid();
 
   for (int first = block_first; first < groups; first += threads * kBatch) {
-    claim_room<kBatch>(gather, counters, first + threadIdx.x * kBatch);
+    claim_room<kThreads, kBatch>(gather, counters, first + threadIdx.x * kBatch);
   }
-  wait_for_grid();
 
   for (int first = block_first; batch_at(first).has(0); first += threads * kBatch) {
     place_updates<kBatch>(counters, batch_at(first));
@@ -215,21 +239,25 @@ void run(const ScatterJob& job, const CountedPlan& plan, Scratch scratch, const 
                     scratch.at<int32_t>(plan.end_at),
                     scratch.at<Rank>(plan.ranks_at),
                     scratch.at<int32_t>(plan.order_at),
-                    plan.prefetched_bytes};
+                    plan.counts_locally};
   Gather gather(job, plan.gather, scratch);
   gather.list = {{gather.sparse ? counters.keys : nullptr, counters.wide_keys},
                  {counters.begin, false},
                  {counters.end, false},
                  {counters.order, false}};
-  if (plan.blocks == 1) {
-    launch<count_and_place<1>>(context, {1, kCountThreads}, job, gather, counters);
+  keep_unlisted_keys(job, gather, context);
+  gather.starts_early = true;
+  using geometry::kCountBatch, geometry::kCountThreads, geometry::kFewCountThreads;
+  const Grid grid{dim3(plan.blocks), dim3(plan.threads), size_t(plan.shared_bytes)};
+  if (plan.block_entries > 0) {
+    count_in_block(job, gather, plan, scratch, context);
+  } else if (plan.threads == kFewCountThreads) {
+    launch_together<count_and_place<kFewCountThreads, 1>>(context, grid, job, gather, counters);
+  } else if (job.index.updates() > int64_t{plan.blocks} * kCountThreads * kCountBatch / 2) {
+    launch_together<count_and_place<kCountThreads, kCountBatch>>(context, grid, job, gather,
+                                                                 counters);
   } else {
-    constexpr int kLongBatch = 8;
-    const bool is_long =
-        job.index.updates() > int64_t{plan.blocks} * kCountThreads * kLongBatch / 2;
-    void* arguments[] = {const_cast<ScatterJob*>(&job), &gather, &counters};
-    check(cudaLaunchCooperativeKernel(is_long ? count_and_place<kLongBatch> : count_and_place<1>,
-                                      plan.blocks, kCountThreads, arguments, 0, context.stream));
+    launch_together<count_and_place<kCountThreads, 1>>(context, grid, job, gather, counters);
   }
   gather_groups(job, gather, context);
 }

@@ -55,6 +55,22 @@ struct ScatterJob : ScatterProblem {
     return prior_fault != nullptr && *prior_fault != 0;
   }
 
+  __device__ __forceinline__ bool is_bad_source(int64_t update) const {
+    return static_cast<uint64_t>(source_rows[update]) >= static_cast<uint64_t>(source_limit);
+  }
+
+  // For a whole grid: whether this thread's share of the source rows fails the check, if any.
+  __device__ __forceinline__ bool finds_bad_source() const {
+    bool bad = false;
+    const int64_t checked = source_limit > 0 ? index.updates() : 0;
+#pragma unroll 4
+    for (int64_t update = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; update < checked;
+         update += int64_t{gridDim.x} * blockDim.x) {
+      bad |= is_bad_source(update);
+    }
+    return bad;
+  }
+
   // One column of a batch that is not empty. The row stride fits an int, in bytes.
   template <typename Value, int kCount>
   __device__ __forceinline__ void load(const Batch& batch, int64_t column,
@@ -74,11 +90,17 @@ inline __device__ __noinline__ void abandon(const ScatterJob& job, int64_t block
     if (threadIdx.x == 0) first_thread = blockDim.x;
     for (int64_t first = 0; first < job.index.updates(); first += blockDim.x) {
       const int64_t update = first + threadIdx.x;
-      const bool bad = update < job.index.updates() && job.reader.is_bad(job.reader.value(update));
+      const bool exists = update < job.index.updates();
+      const bool bad_source = exists && job.source_limit > 0 && job.is_bad_source(update);
+      const bool bad = bad_source || (exists && job.reader.is_bad(job.reader.value(update)));
       if (!__syncthreads_or(bad)) continue;
       if (bad) atomicMin(&first_thread, threadIdx.x);
       __syncthreads();
-      if (threadIdx.x == first_thread) report_fault(job.fault, job.reader.fault(job.op, update));
+      if (threadIdx.x != first_thread) break;
+      report_fault(job.fault, bad_source
+                                  ? IndexFault{job.source_op, FaultKind::Index,
+                                               job.source_rows[update], update, 0, job.source_limit}
+                                  : job.reader.fault(job.op, update));
       break;
     }
   }
@@ -106,6 +128,16 @@ __device__ __forceinline__ bool is_last_to_arrive(int32_t* arrivals, int expecte
   return last;
 }
 
+// For whole warps: cursors[i]++ where `active`. Lanes that all want one cursor would queue for it.
+__device__ __forceinline__ uint32_t take_place(uint32_t* cursors, uint32_t i, bool active) {
+  int all_same;
+  __match_all_sync(kAllLanes, active ? i : ~0U, &all_same);
+  if (!active) return 0;
+  if (!all_same) return atomicAdd(cursors + i, 1);
+  const int lane = threadIdx.x % kWarp;
+  return __shfl_sync(kAllLanes, lane == 0 ? atomicAdd(cursors + i, kWarp) : 0, 0) + lane;
+}
+
 class Scratch {
  public:
   explicit Scratch(void* data) : data_(static_cast<char*>(data)) {}
@@ -128,12 +160,25 @@ void run(const ScatterJob& job, const TablePlan& plan, Scratch scratch, const Co
 void run(const ScatterJob& job, const OwnedPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const PartitionPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const SlabPlan& plan, Scratch scratch, const Context& context);
+void run(const ScatterJob& job, const AtomicPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const CountedPlan& plan, Scratch scratch, const Context& context);
+void run(const ScatterJob& job, const BinnedPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const SortedPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const GatherPlan& plan, Scratch scratch, const Context& context);
 
 // Sets *flag if an index is bad, and reports nothing.
 void flag_bad_index(const ScatterIndex& index, int32_t* flag, const Context& context);
+
+template <typename Word>
+struct SortedPairs {
+  Word* keys;
+  Word* payloads;
+};
+
+// The keys and numbers of the updates, in the order of the keys' leading byte. A bad index sets
+// *flag, which the caller has cleared.
+SortedPairs<uint32_t> sort_roughly(const ScatterIndex& index, const SortLayout& layout,
+                                   Scratch scratch, int32_t* flag, const Context& context);
 
 // out = self.
 void copy_target(const ScatterJob& job, const Context& context);

@@ -57,11 +57,16 @@ __device__ __forceinline__ void look_up(IntArray array, int64_t (&items)[kCount]
 
 class KeyReader {
  public:
+  static constexpr int kBestBatch = 8;
+
   explicit KeyReader(const ScatterIndex& index)
       : index_(index),
         by_inner_(index.inner),
         by_length_(index.length),
         has_plain_rows_(index.inner == 1 && index.length_stride < INT32_MAX / 8),
+        is_narrow_(greater(greater(index.updates(), index.keys()),
+                           index.outer * index.outer_stride + index.length * index.length_stride +
+                               index.inner * index.inner_stride) < INT32_MAX),
         step_bytes_(static_cast<int>(index.length_stride * (index.values.wide ? 8 : 4))) {}
 
   __device__ __forceinline__ const ScatterIndex& index() const { return index_; }
@@ -85,23 +90,11 @@ class KeyReader {
     return {op, FaultKind::Index, value(update), update, lowest, index_.slots};
   }
 
-  // The keys of any updates; -1 for a bad index.
-  template <int kCount>
-  __device__ __forceinline__ void read_each(const int64_t (&updates)[kCount],
-                                            int64_t (&keys)[kCount]) const {
-    Place places[kCount];
-    if (index_.is_flat()) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) places[i] = {updates[i] * index_.length_stride, 0};
-    } else {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) places[i] = place(updates[i]);
-    }
-    look_up(index_.values, keys, [&](int i) { return places[i].offset; });
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      keys[i] = is_bad(keys[i]) ? -1 : places[i].base + keys[i] * index_.inner;
-    }
+  // -1 for a bad index.
+  __device__ __forceinline__ int64_t key(int64_t update) const {
+    const Place<int64_t> found = place(update);
+    const int64_t value = index_.values[found.offset];
+    return is_bad(value) ? -1 : found.base + value * index_.inner;
   }
 
   // Calls body(keys) with the quickest of the two readers below that can read [begin, end).
@@ -131,7 +124,6 @@ class KeyReader {
   }
 
   struct InOneRow {
-    static constexpr int kBestBatch = 8;
     const KeyReader& reader;
     int64_t offset;  // of update 0, were the row that long
     int64_t base;
@@ -162,25 +154,32 @@ class KeyReader {
   };
 
   struct Anywhere {
-    static constexpr int kBestBatch = 4;
     const KeyReader& reader;
     int64_t origin;
 
     template <typename Key, int kCount>
     __device__ __forceinline__ bool read(const Batch& batch, Key (&keys)[kCount]) const {
-      constexpr int kAtOnce = lesser(kCount, kBestBatch);
+      return reader.is_narrow_ ? read_as<uint32_t, lesser(kCount, kBestBatch)>(batch, keys)
+                               : read_as<int64_t, lesser(kCount, 2)>(batch, keys);
+    }
+
+    template <typename Word, int kAtOnce, typename Key, int kCount>
+    __device__ __forceinline__ bool read_as(const Batch& batch, Key (&keys)[kCount]) const {
       bool bad = false;
 #pragma unroll
       for (int done = 0; done < kCount; done += kAtOnce) {
-        int64_t updates[kAtOnce];
-        int64_t found[kAtOnce];
-#pragma unroll
-        for (int i = 0; i < kAtOnce; ++i) updates[i] = batch.first + batch.distance(done + i);
-        reader.read_each(updates, found);
+        Place<Word> places[kAtOnce];
+        int64_t values[kAtOnce];
 #pragma unroll
         for (int i = 0; i < kAtOnce; ++i) {
-          bad |= found[i] < 0;
-          keys[done + i] = static_cast<Key>(found[i] - origin);
+          places[i] = reader.place<Word>(batch.first + batch.distance(done + i));
+        }
+        look_up(reader.index_.values, values, [&](int i) { return places[i].offset; });
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          bad |= reader.is_bad(values[i]);
+          const Word key = places[i].base + Word(values[i]) * Word(reader.index_.inner);
+          keys[done + i] = static_cast<Key>(key - origin);
         }
       }
       return !bad;
@@ -188,24 +187,30 @@ class KeyReader {
   };
 
  private:
+  template <typename Word>
   struct Place {
-    int64_t offset;  // in the index
-    int64_t base;    // the key, were the index 0
+    Word offset;  // in the index
+    Word base;    // the key, were the index 0
   };
 
-  __device__ __forceinline__ Place place(int64_t update) const {
-    const int64_t row = by_inner_.divide(update);
-    const int64_t inner = update - row * index_.inner;
-    const int64_t outer = by_length_.divide(row);
-    const int64_t along = row - outer * index_.length;
-    return {
-        outer * index_.outer_stride + along * index_.length_stride + inner * index_.inner_stride,
-        outer * (index_.slots * index_.inner) + inner};
+  // Word is int64_t, or uint32_t if is_narrow_.
+  template <typename Word>
+  __device__ __forceinline__ Place<Word> place(Word update) const {
+    const auto divide = [](Word dividend, const Divisor& by) -> Word {
+      return sizeof(Word) == 4 ? by.divide_narrow(dividend) : by.divide(dividend);
+    };
+    const Word row = divide(update, by_inner_);
+    const Word inner = update - row * Word(index_.inner);
+    const Word outer = divide(row, by_length_);
+    const Word along = row - outer * Word(index_.length);
+    return {outer * Word(index_.outer_stride) + along * Word(index_.length_stride) +
+                inner * Word(index_.inner_stride),
+            outer * Word(index_.slots * index_.inner) + inner};
   }
 
   ScatterIndex index_;
   Divisor by_inner_, by_length_;
-  bool has_plain_rows_;
+  bool has_plain_rows_, is_narrow_;
   int step_bytes_;
 };
 

@@ -93,8 +93,8 @@ __global__ __launch_bounds__(kTableThreads,
   const auto old_values = table.fetch_old_values(cells, locate);
   table.clear();
   __syncthreads();
-  job.reader.visit(begin, end, tile.first_key, [&]<typename Reader>(const Reader& reader) {
-    constexpr int kBatch = Reader::kBestBatch;
+  job.reader.visit(begin, end, tile.first_key, [&](const auto& reader) {
+    constexpr int kBatch = KeyReader::kBestBatch;
     // Even after a bad index, the test on each key keeps to the table.
     if (job.width > 1) {
       for (int64_t first = begin; first < end; first += kBatch * kTableThreads) {

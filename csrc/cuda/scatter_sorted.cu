@@ -2,7 +2,7 @@
 // order that products need, and takes the same time on any index. Scalar updates travel through
 // the sort themselves, so that the gather reads them in sequence.
 //
-// Chosen when nothing else fits, or for more than kCountedMaxUpdates wide rows.
+// Chosen when nothing else fits.
 #include <cub/device/device_radix_sort.cuh>
 
 #include "cuda/gather.cuh"
@@ -125,14 +125,9 @@ void find_offsets(const Word* keys, const ScatterIndex& index, Word* offsets,
 }
 
 template <typename Word>
-struct SortedPairs {
-  Word* keys;
-  Word* payloads;
-};
-
-template <typename Word>
 SortedPairs<Word> sort_updates(const ScatterIndex& index, Payload payload, const SortLayout& layout,
-                               Scratch scratch, int32_t* flag, const Context& context) {
+                               Scratch scratch, int32_t* flag, const Context& context,
+                               int leading_bits = 64) {
   const auto array = [&](int i) {
     return scratch.at<Word>(layout.arrays_at + i * layout.array_bytes);
   };
@@ -142,9 +137,10 @@ SortedPairs<Word> sort_updates(const ScatterIndex& index, Payload payload, const
                            grid_of(ceil_div(index.updates(), kThreads * kBatch) * kThreads),
                            KeyReader(index), payload, keys.Current(), payloads.Current(), flag);
   size_t work_bytes = layout.work_bytes;
+  const int bits = bit_width(index.keys() - 1);
   check(cub::DeviceRadixSort::SortPairs(scratch.at<void>(layout.work_at), work_bytes, keys,
-                                        payloads, static_cast<Word>(index.updates()), 0,
-                                        bit_width(index.keys() - 1), context.stream));
+                                        payloads, static_cast<Word>(index.updates()),
+                                        greater(bits - leading_bits, 0), bits, context.stream));
   return {keys.Current(), payloads.Current()};
 }
 
@@ -153,7 +149,13 @@ void sort_and_gather(ScatterJob job, const SortedPlan& plan, Scratch scratch,
                      const Context& context) {
   constexpr bool kWide = sizeof(Word) == 8;
   Gather gather(job, plan.gather, scratch);
+  keep_unlisted_keys(job, gather, context);
   scratch.clear(gather.cleared_bytes, context);
+  if (job.source_limit > 0) {
+    flag_bad_index(
+        {.values = job.source_rows, .length = job.index.updates(), .slots = job.source_limit},
+        &gather.header->fault, context);
+  }
   const Payload payload = plan.carries_values ? Payload{job.src, job.element_bytes} : Payload{};
   const SortedPairs<Word> sorted =
       sort_updates<Word>(job.index, payload, plan.sort, scratch, &gather.header->fault, context);
@@ -195,6 +197,11 @@ void run(const ScatterJob& job, const SortedPlan& plan, Scratch scratch, const C
   } else {
     sort_and_gather<uint32_t>(job, plan, scratch, context);
   }
+}
+
+SortedPairs<uint32_t> sort_roughly(const ScatterIndex& index, const SortLayout& layout,
+                                   Scratch scratch, int32_t* flag, const Context& context) {
+  return sort_updates<uint32_t>(index, {}, layout, scratch, flag, context, /*leading_bits=*/8);
 }
 
 void group_updates(const char* op, const ScatterIndex& index, void* offsets, void* order,

@@ -14,7 +14,8 @@ namespace {
 using geometry::kTableThreads;
 
 struct TableHeader {
-  int32_t fault, arrivals;
+  Merging merging;
+  int32_t fault;
 };
 
 template <typename Cell>
@@ -35,8 +36,8 @@ __global__ __launch_bounds__(kTableThreads,
   const int64_t updates = lane_row < warp_rows ? job.index.updates() : 0;
 
   bool bad = false;
-  job.reader.visit(0, job.index.updates(), 0, [&]<typename Reader>(const Reader& reader) {
-    constexpr int kBatch = Reader::kBestBatch;
+  job.reader.visit(0, job.index.updates(), 0, [&](const auto& reader) {
+    constexpr int kBatch = KeyReader::kBestBatch;
     const int64_t block_rows = step * kBatch;
     for (int64_t first = blockIdx.x * block_rows + threadIdx.x / kWarp * warp_rows + lane_row;
          first < updates; first += gridDim.x * block_rows) {
@@ -52,14 +53,15 @@ __global__ __launch_bounds__(kTableThreads,
       }
     }
   });
-  if (__syncthreads_or(bad) && threadIdx.x == 0) atomicOr(&header->fault, 1);
+  if (table.close(bad) && threadIdx.x == 0) atomicOr(&header->fault, 1);
 
   const int cells = static_cast<int>(job.index.keys()) * width;
   table.merge_into(totals, cells, cells, plan.replicas, width,
                    [&](int c) { return c / width * plan.key_words + c % width; });
-  if (!is_last_to_arrive(&header->arrivals, gridDim.x)) return;
+  if (!table.is_last_to_merge(header->merging, gridDim.x)) return;
   if (header->fault != 0 || job.failed_earlier()) return abandon(job, 0, 1);
-  table.write_totals(totals, cells, [&](int c) { return Output{c / width, c % width}; });
+  table.write_totals(
+      totals, cells, [&](int c) { return Output{c / width, c % width}; }, header->merging.used);
 }
 
 }  // namespace

@@ -10,6 +10,13 @@ struct Output {
   int64_t key, column;
 };
 
+// How far the blocks that share some totals have come. Starts as zeros.
+struct Merging {
+  int32_t arrivals;
+  uint32_t used;
+};
+static_assert(sizeof(Merging) == geometry::kMergingBytes);
+
 // A block's table, at the start of its dynamic shared memory.
 template <typename Cell>
 class Table {
@@ -38,7 +45,7 @@ class Table {
     }
   }
 
-  // The barrier between deposits and write_results. Returns whether any thread passed true.
+  // The barrier after the deposits. Returns whether any thread passed true.
   __device__ __forceinline__ bool close(bool flag) const {
     atomicOr(&used_by_block(), used_);
     return __syncthreads_or(flag);
@@ -52,6 +59,7 @@ class Table {
     unsigned start = threadIdx.x;
 #pragma unroll 1
     for (int word = 0; word < planes(); ++word, start -= cells) {
+      if (Cell::is_unused(word, used_by_block())) continue;
       const Merge merge = Cell::merge_of(word);
 #pragma unroll 1
       for (int c = start % geometry::kTableThreads; c < cells; c += geometry::kTableThreads) {
@@ -72,6 +80,11 @@ class Table {
         if (merge == Merge::Max) atomicMax(total, merged);
       }
     }
+  }
+
+  __device__ __forceinline__ bool is_last_to_merge(Merging& merging, int blocks) const {
+    if (threadIdx.x == 0) atomicOr(&merging.used, used_by_block());
+    return is_last_to_arrive(&merging.arrivals, blocks);
   }
 
   // The old values of a thread's next cells. Fetched before the deposits, they cost no wait.
@@ -97,10 +110,13 @@ class Table {
   }
 
   template <typename Locate>
-  __device__ __forceinline__ void write_totals(const int64_t* totals, int cells,
-                                               Locate locate) const {
-    write_results_of(totals, cells, cells, locate, fetch_old_values(cells, locate), ~0U);
+  __device__ __forceinline__ void write_totals(const int64_t* totals, int cells, Locate locate,
+                                               uint32_t used) const {
+    write_results_of(totals, cells, cells, locate, fetch_old_values(cells, locate), used);
   }
+
+  // After close().
+  __device__ __forceinline__ uint32_t used() const { return used_by_block(); }
 
   __device__ __forceinline__ int planes() const { return Cell::kWords + job_.counts; }
 

@@ -26,14 +26,16 @@ void run_scatter(const ScatterProblem& problem, at::Device device) {
 }
 
 void run_take(const TakeProblem& problem, at::Device device) {
-  if (explain_only({"take", device.is_cpu() ? 0 : 1, 0})) return;
   if (device.is_cpu()) {
+    if (explain_only({"take", 0, 0})) return;
     if (const auto fault = cpu::take(problem)) raise_index_error(*fault);
     return;
   }
-  const CudaCall call(device);
+  const TakePlan plan = plan_take(problem, forced_strategy());
+  if (explain_only(plan.summary)) return;
+  CudaCall call(device);
   if constexpr (kWithCuda) {
-    cuda::take(problem, call.context());
+    cuda::take(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
     call.finish();
   }
 }

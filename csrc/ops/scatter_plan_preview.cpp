@@ -24,6 +24,7 @@ std::tuple<std::string, int64_t, int64_t> preview_scatter_plan(at::IntArrayRef s
   problem.index.length = shape[1];
   problem.index.slots = shape[2];
   problem.width = shape[3];
+  problem.src = problem.self = problem.out = {.row_stride = problem.width};
   const DeviceLimits limits{static_cast<int>(device[0]), static_cast<int>(device[1]),
                             static_cast<int>(device[2])};
   const ScatterPlan plan = plan_scatter(problem, limits, forced_strategy());
