@@ -39,8 +39,7 @@ at::Tensor gather_add(const std::optional<at::Tensor>& self, int64_t zero_rows,
       "_gather_add(): the arguments' shapes or types do not match");
   terms.keys = wrapped_index(kOp, index, wrap_index, slots);
   terms.source_rows = wrapped_index(kOp, rows, wrap_rows, table.size(0)).contiguous();
-  check_source_rows("index_select", terms, table.size(0));
-  at::Tensor sums = reduce_terms(table, terms, {kOp}, start);
+  at::Tensor sums = check_and_reduce_terms("index_select", table, std::move(terms), {kOp}, start);
   count_served(kFusedGather);
   return sums;
 }

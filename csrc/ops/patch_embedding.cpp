@@ -183,9 +183,9 @@ Results serve_bag_weight_gradient(const Call& call) {
   // Where PyTorch rebuilds offset2bag, indices beyond the last offset get a bag past the last.
   if (grad.is_cpu()) terms.source_rows = terms.source_rows.clamp_max(grad.size(0) - 1);
   // A forward pass that met bad offsets on CUDA has left bags of -1.
-  check_source_rows(kBagOp, terms, grad.size(0));
-  return {with_zero_row(reduce_terms(grad, terms, sum_or_mean(kBagOp, call[6].toBool())),
-                        call[9].toInt())};
+  const at::Tensor sums =
+      check_and_reduce_terms(kBagOp, grad, std::move(terms), sum_or_mean(kBagOp, call[6].toBool()));
+  return {with_zero_row(sums, call[9].toInt())};
 }
 
 // (grad, weight, indices, offsets, offset2bag, mode, padding_idx)

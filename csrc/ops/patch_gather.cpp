@@ -12,10 +12,25 @@
 namespace torchops::ops::patch {
 namespace {
 
+bool can_sum_ungrouped(const at::Tensor& table, const Terms& terms) {
+  return !terms.offsets.defined() && table.is_cuda() && table.is_floating_point() &&
+         terms.count > 0 && terms.slots > 0 && table.numel() > 0;
+}
+
+void check_term_types(const at::Tensor& table, const Terms& terms, const char* op,
+                      const at::Tensor& self) {
+  for (const at::Tensor* other : {&self, &terms.weights}) {
+    TORCH_CHECK(!other->defined() || other->dtype() == table.dtype(), op, "(): expected dtype ",
+                table.dtype(), " but got ", other->dtype());
+  }
+}
+
 // A sum needs no order within a slot, so the strategies that group for themselves take a few
-// launches where group_index takes over a dozen. They end in the same gather.
+// launches where group_index takes over a dozen. They end in the same gather. With a `source_op`,
+// they also check the source rows.
 at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const Terms& terms,
-                                 const ScatterOptions& options, const at::Tensor& self) {
+                                 const ScatterOptions& options, const at::Tensor& self,
+                                 const char* source_op = nullptr) {
   const int64_t width = table.size(1);
   at::Tensor out = allocate_tensor({terms.slots, width}, table.scalar_type(), table.device());
   const ScatterProblem problem{
@@ -31,7 +46,9 @@ at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const Terms& terms,
       .out = {out.mutable_data_ptr(), width, 1},
       .prior_fault = terms.fault.defined() ? terms.fault.const_data_ptr<int32_t>() : nullptr,
       .source_rows = optional_int_array(terms.source_rows),
-      .weights = terms.weights.defined() ? terms.weights.const_data_ptr() : nullptr};
+      .weights = terms.weights.defined() ? terms.weights.const_data_ptr() : nullptr,
+      .source_limit = source_op != nullptr ? table.size(0) : 0,
+      .source_op = source_op};
   CudaCall call(table.device());
   if constexpr (kWithCuda) {
     const DeviceLimits limits = call.context().limits;
@@ -66,13 +83,9 @@ void check_source_rows(const char* op, Terms& terms, int64_t rows) {
 
 at::Tensor reduce_terms(const at::Tensor& table, const Terms& terms, const ScatterOptions& options,
                         const at::Tensor& self, at::Tensor* positions) {
-  for (const at::Tensor* other : {&self, &terms.weights}) {
-    TORCH_CHECK(!other->defined() || other->dtype() == table.dtype(), options.op,
-                "(): expected dtype ", table.dtype(), " but got ", other->dtype());
-  }
+  check_term_types(table, terms, options.op, self);
   if (terms.offsets.defined()) return reduce_groups(table, terms, options, self, positions);
-  if (table.is_cuda() && table.is_floating_point() && positions == nullptr && terms.count > 0 &&
-      terms.slots > 0 && table.size(1) > 0) {
+  if (positions == nullptr && can_sum_ungrouped(table, terms)) {
     return sum_ungrouped_on_cuda(table, terms, options, self);
   }
   const GroupedIndex grouped = group_index(options.op, terms.keys, terms.slots);
@@ -82,6 +95,16 @@ at::Tensor reduce_terms(const at::Tensor& table, const Terms& terms, const Scatt
       {terms.count, grouped.offsets, grouped.order, terms.source_rows, terms.weights,
        has_earlier_flag ? grouped.fault | terms.fault : grouped.fault},
       options, self, positions);
+}
+
+at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, Terms terms,
+                                  const ScatterOptions& options, const at::Tensor& self) {
+  if (can_sum_ungrouped(table, terms)) {
+    check_term_types(table, terms, options.op, self);
+    return sum_ungrouped_on_cuda(table, terms, options, self, source_op);
+  }
+  check_source_rows(source_op, terms, table.size(0));
+  return reduce_terms(table, terms, options, self);
 }
 
 }  // namespace torchops::ops::patch

@@ -20,4 +20,8 @@ void check_source_rows(const char* op, Terms& terms, int64_t rows);
 at::Tensor reduce_terms(const at::Tensor& table, const Terms& terms, const ScatterOptions& options,
                         const at::Tensor& self = {}, at::Tensor* positions = nullptr);
 
+// Both of the above, in two launches fewer where the kernel that groups the terms can check them.
+at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, Terms terms,
+                                  const ScatterOptions& options, const at::Tensor& self = {});
+
 }  // namespace torchops::ops::patch
