@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from exact import FLOATS, assert_same_bytes, bits_of, make_data
+from exact_columns import column_sums
 from reduce_reference import check, run, strategy_of
 from scatter_reference import make_index, name_of, reference_scatter
 from test_accumulators import threads, tie_case
@@ -125,3 +126,24 @@ def test_scratch_large_enough_for_huge_pages():
     with force_strategy("partitioned"):
         assert torchops.explain("scatter_add", *arguments).scratch_bytes > 2**25
         assert_same_bytes(detops.scatter_add(*arguments), torch.bincount(index).float())
+
+
+@floats
+@pytest.mark.parametrize("width", [3, 4, 7, 16, 17])
+def test_table_rows_of_every_layout(dtype, width):
+    index = torch.randint(7, (520, 1)).expand(-1, width)
+    target, src = make_data((7, width), dtype), make_data((520, width), dtype, "ties")
+    expected = reference_scatter(target, 0, index, src)
+    for view in (src, src.repeat(1, 2)[:, :width], src.T.contiguous().T):
+        with force_strategy("tables"):
+            assert_same_bytes(detops.scatter_add(target, 0, index, view), expected)
+
+
+@floats
+@pytest.mark.parametrize(("count", "width"), [(256, 4), (257, 4), (129, 5), (2, 513), (3, 512)])
+def test_weighted_rows_round_to_nearest_across_batches(dtype, count, width):
+    src, weights = make_data((count, width), dtype), make_data((count,), dtype)
+    grouping = torchops.Grouping(torch.zeros(count, dtype=torch.int64), 1)
+    expected = column_sums(src * weights[:, None])
+    with threads(1):
+        assert_same_bytes(grouping.reduce(src, weights=weights)[0], expected)

@@ -59,6 +59,9 @@ TORCHOPS_WIDE_LANE_KERNEL bool add_starts(Lanes<UpwardLane, kPacked> lanes, cons
 template <typename T, bool kPacked>
 bool round_with_starts(Lanes<UpwardLane, kPacked> lanes, const T* start, int64_t count,
                        int64_t divisor, BitsOf<T>* results) {
+  if constexpr (!kPacked) {
+    if (start == kZeroTile<T>) return round_lanes<T>(lanes, count, divisor, results);
+  }
   alignas(64) double words[Lanes<UpwardLane>::words_for(kTileColumns)];
   const Lanes<UpwardLane> totals{words, Lanes<UpwardLane>::stride_for(kTileColumns)};
   bool any_kept;

@@ -28,11 +28,11 @@ TORCHOPS_INLINE void add_rows(const Terms<T>& terms, int64_t place, Range column
 // For contiguous rows without weights.
 template <typename T>
 TORCHOPS_WIDE_LANE_KERNEL void add_plain_rows(const Terms<T>& shared_terms, Range places,
-                                              Range columns, bool clears, SumLanes<T> lanes) {
+                                              Range columns, SumLanes<T> lanes) {
   constexpr int kRows = 2;
   const Terms<T> terms = shared_terms;
   int64_t place = places.begin;
-  if (clears) add_rows<1, true>(terms, place++, columns, lanes);
+  add_rows<1, true>(terms, place++, columns, lanes);
   for (; place + kRows <= places.end; place += kRows) {
     add_rows<kRows, false>(terms, place, columns, lanes);
   }
@@ -50,25 +50,46 @@ TORCHOPS_LANE_KERNEL void stage_rows(const Terms<T>& shared_terms, Range places,
   }
 }
 
+template <typename T>
+TORCHOPS_LANE_KERNEL void add_dense_rows(const T* rows, int64_t count, int64_t size, bool clears,
+                                         Lanes<UpwardLane> lanes) {
+  if (clears) lanes.fill(size, {});
+  for (const T* const end = rows + count * size; rows < end; rows += size) {
+    TORCHOPS_INDEPENDENT
+    for (int64_t i = 0; i < size; ++i) {
+      UpwardLane lane = lanes.load(i);
+      lane.add_double(to_double(rows[i]));
+      lanes.store(i, lane);
+    }
+  }
+}
+
+// Products round to nearest, so some rows of them are made before the mode changes.
+template <typename T>
+void add_staged_rows(const Terms<T>& terms, Range places, Range columns, Lanes<UpwardLane> lanes) {
+  constexpr int64_t kStaged = 2 * kTileColumns;
+  alignas(64) T staged[kStaged];
+  const int64_t step = kStaged >> bit_width(columns.size() - 1);
+  for (int64_t first = places.begin; first < places.end; first += step) {
+    const int64_t rows = lesser(step, places.end - first);
+    stage_rows(terms, {first, first + rows}, columns, staged);
+    const RoundingUpward upward;
+    add_dense_rows(staged, rows, columns.size(), first == places.begin, lanes);
+  }
+}
+
 }  // namespace
 
 template <typename T>
 void gather_sums(const Terms<T>& terms, Range places, Range columns, LanesOf<FloatSum<T>> lanes) {
-  using Arithmetic = typename FloatSum<T>::Arithmetic;
   if (terms.weights == nullptr && terms.src.column_stride == 1) {
-    [[maybe_unused]] const Arithmetic arithmetic{};
-    return add_plain_rows(terms, places, columns, /*clears=*/true, lanes);
+    [[maybe_unused]] const typename FloatSum<T>::Arithmetic arithmetic{};
+    return add_plain_rows(terms, places, columns, lanes);
   }
-  // Products round to nearest, so some rows of them are made before the mode changes.
-  constexpr int64_t kStaged = 2 * kTileColumns;
-  alignas(64) T staged[kStaged];
-  const int64_t step = kStaged / columns.size();
-  for (int64_t first = places.begin; first < places.end; first += step) {
-    const int64_t rows = lesser(step, places.end - first);
-    stage_rows(terms, {first, first + rows}, columns, staged);
-    [[maybe_unused]] const Arithmetic arithmetic{};
-    add_plain_rows<T>({{staged, columns.size(), 1}, {}, {}, nullptr, rows - 1}, {0, rows},
-                      {0, columns.size()}, first == places.begin, lanes);
+  if constexpr (kIsUpward<FloatSum<T>>) {
+    add_staged_rows(terms, places, columns, lanes);
+  } else {
+    gather_rows(FloatSum<T>{}, terms, places, columns.begin, columns.size(), lanes);
   }
 }
 

@@ -75,22 +75,21 @@ void gather_columns(const Reducer reducer, const Terms<T>& shared_terms, Range p
                     int64_t column, int64_t size, LanesOf<Reducer> lanes) {
   const Terms<T> terms = shared_terms;
   for (int64_t i = 0; i < size; ++i) {
-    const auto for_each_term = [&](auto add) {
-      for (int64_t place = places.begin; place < places.end; ++place) {
-        terms.prefetch(place, column + i, 1);
-        const int64_t update = terms.update(place);
-        add(terms.weighted(*terms.row(update, column + i), update), update);
+    auto lane = Reducer::kEmpty;
+    // Stands in for an UpwardLane, since one column does not repay a change of mode.
+    [[maybe_unused]] SumLane<T> nearest{};
+    for (int64_t place = places.begin; place < places.end; ++place) {
+      terms.prefetch(place, column + i, 1);
+      const int64_t update = terms.update(place);
+      const T term = terms.weighted(*terms.row(update, column + i), update);
+      if constexpr (kIsUpward<Reducer>) {
+        nearest.add(term);
+      } else {
+        reducer.add(lane, term, update);
       }
-    };
-    if constexpr (kIsUpward<Reducer>) {  // One column does not repay a change of rounding mode.
-      SumLane<T> lane{};
-      for_each_term([&](T term, int64_t) { lane.add(term); });
-      lanes.store(i, {lane.bounded().high, -lane.bounded().low});
-    } else {
-      auto lane = Reducer::kEmpty;
-      for_each_term([&](T term, int64_t update) { reducer.add(lane, term, update); });
-      lanes.store(i, lane);
     }
+    if constexpr (kIsUpward<Reducer>) lane = {nearest.bounded().high, -nearest.bounded().low};
+    lanes.store(i, lane);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "cpu/reduce_cast.h"
 #include "cpu/scatter_finish.h"
 #include "cpu/scatter_keys.h"
 #include "cpu/scatter_rows.h"
@@ -17,18 +18,36 @@ namespace {
 template <typename Reducer>
 using TableLanes = Lanes<typename Reducer::Lane, kIsUpward<Reducer>>;
 
-template <typename Reducer>
-TORCHOPS_INLINE void add_element(const Reducer& reducer, TableLanes<Reducer> lanes, int64_t i,
-                                 typename Reducer::Element term) {
-  if constexpr (kIsUpward<Reducer>) {
+template <typename Reducer, bool kPacked, typename T>
+TORCHOPS_INLINE void add_element(const Reducer& reducer,
+                                 Lanes<typename Reducer::Lane, kPacked> lanes, int64_t i, T term) {
+  if constexpr (kPacked) {
     using Ends = double __attribute__((vector_size(16)));
-    const double wide = to_double(term);
+    const double wide = term;
     *reinterpret_cast<Ends*>(&lanes.word(i, 0)) += Ends{wide, wide} * Ends{1, -1};
   } else {
     auto lane = lanes.load(i);
     reducer.add(lane, term, 0);
     lanes.store(i, lane);
   }
+}
+
+template <typename Reducer, typename T>
+TORCHOPS_INLINE void add_row(const Reducer& reducer, TableLanes<Reducer> lanes, const T* row,
+                             int64_t width) {
+  int64_t column = 0;
+  if constexpr (kIsUpward<Reducer>) {  // A compiler would take the packed lanes apart and back.
+    using Doubles = double __attribute__((vector_size(32), aligned(16)));
+    constexpr Doubles kSigns{1, -1, 1, -1};
+    for (; column + 4 <= width; column += 4) {
+      const Doubles terms{row[column], row[column + 1], row[column + 2], row[column + 3]};
+      auto* ends = reinterpret_cast<Doubles*>(&lanes.word(column, 0));
+      ends[0] += Doubles{terms[0], terms[0], terms[1], terms[1]} * kSigns;
+      ends[1] += Doubles{terms[2], terms[2], terms[3], terms[3]} * kSigns;
+    }
+  }
+  TORCHOPS_INDEPENDENT
+  for (; column < width; ++column) add_element(reducer, lanes, column, row[column]);
 }
 
 template <typename Reducer>
@@ -43,11 +62,8 @@ TORCHOPS_LANE_KERNEL void add_block(const Reducer reducer, const Rows src, int64
       add_element(reducer, lanes, keys[i], row[i * src.row_stride]);
   } else if (width >= kMinVectorRun && src.column_stride == 1) {
     for (int64_t i = 0; i < size; ++i, row += src.row_stride) {
-      const TableLanes<Reducer> own = lanes.from(keys[i] * width);
       prefetch_ahead(row);
-      TORCHOPS_INDEPENDENT
-      for (int64_t column = 0; column < width; ++column)
-        add_element(reducer, own, column, row[column]);
+      add_row(reducer, lanes.from(keys[i] * width), row, width);
     }
   } else {
     for (int64_t column = 0; column < width; ++column, row += src.column_stride) {
@@ -55,6 +71,28 @@ TORCHOPS_LANE_KERNEL void add_block(const Reducer reducer, const Rows src, int64
         add_element(reducer, lanes, keys[i] * width + column, row[i * src.row_stride]);
       }
     }
+  }
+}
+
+// 16-bit terms are widened first, in vectors where they are contiguous.
+template <typename T>
+void add_widened_block(const ScatterProblem& problem, const int64_t* keys, Range block,
+                       Lanes<UpwardLane, true> lanes) {
+  constexpr int64_t kColumns = 16;
+  const TermCast cast{problem.dtype, DType::Float32, sizeof(T), false};
+  const Rows& src = problem.src;
+  const int64_t width = problem.width;
+  alignas(64) float terms[kKeyBlock * kColumns];
+  if (width <= kColumns && is_one_run(src, width)) {
+    cast_terms(cast, src.at<T>(block.begin, 0), 1, block.size() * width, terms);
+    return add_block(FloatSum<float>{}, {terms, width, 1}, width, keys, {0, block.size()}, lanes);
+  }
+  int64_t first_lanes[kKeyBlock];
+  for (int64_t i = 0; i < block.size(); ++i) first_lanes[i] = keys[i] * width;
+  for (int64_t column = 0; column < width; ++column) {
+    cast_terms(cast, src.at<T>(block.begin, column), src.row_stride, block.size(), terms);
+    add_block(FloatSum<float>{}, {terms, 1, 1}, 1, first_lanes, {0, block.size()},
+              lanes.from(column));
   }
 }
 
@@ -111,7 +149,11 @@ class TableScatter {
     if (counts != nullptr) std::fill_n(counts, keys_, 0);
     [[maybe_unused]] const typename Reducer::Arithmetic arithmetic{};
     return for_key_blocks(problem_.index, updates, [&](const int64_t* keys, Range block) {
-      add_block(reducer_, problem_.src, width_, keys, block, lanes);
+      if constexpr (kIsUpward<Reducer> && sizeof(T) < sizeof(float)) {
+        add_widened_block<T>(problem_, keys, block, lanes);
+      } else {
+        add_block(reducer_, problem_.src, width_, keys, block, lanes);
+      }
       if (counts == nullptr) return;
       for (int64_t i = 0; i < block.size(); ++i) ++counts[keys[i]];
     });
