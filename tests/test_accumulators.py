@@ -195,6 +195,8 @@ def test_more_terms_than_a_limb_holds():
         ("grouped", 100, (1000,), 1, "prod"),
         ("tables", 8007, (1000,), 1, "sum"),
         ("hashed", 8008, (1000,), 1, "sum"),
+        ("tables", 256, (10,), 2, "sum"),
+        ("hashed", 257, (10,), 2, "sum"),
         ("hashed", 8008, (1000,), 15, "mean"),
         ("sorted", 8008, (1000,), 16, "sum"),
         ("sorted", 8008, (1000,), 1, "prod"),

@@ -120,12 +120,14 @@ def test_a_late_bad_index_leaves_a_hashed_target_alone(thread_count):
     assert not target.any()
 
 
-def test_scratch_large_enough_for_huge_pages():
-    index = torch.arange(2**22 + 8) % 1000
-    arguments = (torch.zeros(1000), 0, index, torch.ones(1).expand(len(index)))
+@pytest.mark.parametrize("slots", [1000, 2**23])
+def test_scratch_and_results_large_enough_for_huge_pages(slots):
+    index = torch.arange(2**22 + 8) * 7 % slots
+    arguments = (torch.zeros(slots), 0, index, torch.ones(1).expand(len(index)))
+    expected = torch.bincount(index, minlength=slots).float()
     with force_strategy("partitioned"):
         assert torchops.explain("scatter_add", *arguments).scratch_bytes > 2**25
-        assert_same_bytes(detops.scatter_add(*arguments), torch.bincount(index).float())
+        assert_same_bytes(detops.scatter_add(*arguments), expected)
 
 
 @floats

@@ -152,6 +152,8 @@ inline constexpr int64_t kCpuWorkPerThread = 1 << 11;
 inline constexpr int64_t kCpuScatterElementsPerThread = 1 << 15;
 // With more keys per update than this, visiting every key costs more than hashing or sorting.
 inline constexpr int64_t kCpuDenseMaxKeysPerUpdate = 8;
+// A table this small costs less than setting up a hash table, however few the updates.
+inline constexpr int64_t kCpuTinyTableElements = 512;
 // A wider row repays its share of a grouping, and fills whole cache lines when gathered.
 inline constexpr int64_t kCpuTableMaxWidth = 15;
 // A larger table misses the processor's nearer caches at every update.

@@ -26,6 +26,9 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
 // Uninitialized, aligned to 64 bytes.
 std::shared_ptr<void> allocate(size_t bytes);
 
+// For memory that is about to be written whole, and is likely new. allocate() calls it itself.
+void prefer_huge_pages(void* memory, size_t bytes);
+
 // An uninitialized array.
 template <typename T>
 class Buffer {

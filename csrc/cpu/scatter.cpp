@@ -35,7 +35,9 @@ ScatterStrategy choose(const ScatterProblem& problem, int threads) {
   const ScatterIndex& index = problem.index;
   if (problem.groups.offsets) return Grouped;
   const bool is_narrow = can_run(Tables, problem) && problem.width <= thresholds::kCpuTableMaxWidth;
-  if (index.keys() / thresholds::kCpuDenseMaxKeysPerUpdate > index.updates()) {
+  const bool is_tiny =
+      is_narrow && index.keys() * problem.width <= thresholds::kCpuTinyTableElements;
+  if (!is_tiny && index.keys() / thresholds::kCpuDenseMaxKeysPerUpdate > index.updates()) {
     return is_narrow && can_run(Hashed, problem) ? Hashed : Sorted;
   }
   if (!is_narrow) return Grouped;
@@ -194,6 +196,10 @@ ScatterPlan plan_scatter(const ScatterProblem& problem, int threads, std::string
 }
 
 std::optional<IndexFault> scatter(const ScatterProblem& problem, const ScatterPlan& plan) {
+  if (!problem.in_place && is_one_run(problem.out, problem.width)) {
+    prefer_huge_pages(problem.out.data,
+                      problem.index.keys() * problem.width * size_of(problem.dtype));
+  }
   return run(problem, plan) ? std::nullopt : check_index(problem.op, problem.index, 0);
 }
 

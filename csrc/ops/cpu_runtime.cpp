@@ -40,17 +40,6 @@ class DefaultArithmetic {
 #endif
 };
 
-// malloc maps a block this large anew at every call, and faulting it in by 4 KB pages would take
-// longer than the kernel that fills it. The advice goes with the mapping, and may be refused.
-void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
-#ifdef __linux__
-  constexpr size_t kAlwaysMapped = size_t{32} << 20;
-  constexpr size_t kHugePage = size_t{2} << 20;
-  if (bytes < kAlwaysMapped || std::align(kHugePage, kHugePage, memory, bytes) == nullptr) return;
-  madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
-}
-
 }  // namespace
 
 int thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
@@ -62,7 +51,27 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
   });
 }
 
+// malloc maps a block this large anew at every call, and faulting it in by 4 KB pages would take
+// longer than the kernel that fills it. The advice goes with the mapping, and may be refused.
+void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+  constexpr size_t kAlwaysMapped = size_t{32} << 20;
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (bytes < kAlwaysMapped || std::align(kHugePage, kHugePage, memory, bytes) == nullptr) return;
+  madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
 std::shared_ptr<void> allocate(size_t bytes) {
+  // An aligned allocation misses malloc's per-thread cache, which shows in a small call.
+  constexpr size_t kSmall = 4096;
+  constexpr size_t kAlignment = 64;
+  if (bytes <= kSmall) {
+    size_t room = bytes + kAlignment;
+    const auto block = std::make_shared<char[]>(room);
+    void* start = block.get();
+    return {block, std::align(kAlignment, bytes, start, room)};
+  }
   const auto owner = std::make_shared<c10::DataPtr>(c10::GetCPUAllocator()->allocate(bytes));
   prefer_huge_pages(owner->get(), bytes);
   return {owner, owner->get()};
