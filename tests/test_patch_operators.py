@@ -194,6 +194,18 @@ def test_histc_counts_past_the_precision_of_its_type(patch, device):
     assert x.histc(2, 0, 1).tolist() == [0, 1000]  # 999, rounded once
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize(("low", "high"), [(0, 7), (0, 1), (-5, 3), (4, 9)])
+def test_histc_of_integers_with_a_bin_for_each(dtype, low, high):
+    extremes = torch.tensor([torch.iinfo(dtype).min, torch.iinfo(dtype).max])
+    x = torch.cat([torch.randint(-9, 12, (998,)), extremes]).to("cuda", dtype).view(50, 20).T
+    for bins in range(high - low, high - low + 3):
+        expected = x.histc(bins, low, high)
+        with torchops.patch(strict=True):
+            assert_same_bytes(x.histc(bins, low, high), expected)
+
+
 def test_a_scalar_that_overflows_is_refused(patch, device):
     with pytest.raises(RuntimeError, match="overflow"):
         torch.zeros(2, device=device).half().scatter(0, torch.tensor([0], device=device), -1e9)

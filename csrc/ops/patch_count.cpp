@@ -2,7 +2,9 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/allocation.h"
 #include "ops/patch.h"
+#include "ops/row_matrix.h"
 #include "ops/scatter.h"
 
 namespace torchops::ops::patch {
@@ -10,8 +12,19 @@ namespace {
 
 at::Tensor sum_into_bins(const char* op, int64_t bins, const at::Tensor& index,
                          const at::Tensor& weights) {
-  const at::Tensor totals = at::zeros({bins}, weights.options());
-  return index_add_out(op, totals, 0, index, weights, 1, totals);
+  if (index.numel() == 0) return at::zeros({bins}, weights.options());
+  at::Tensor totals = allocate_tensor({bins}, weights.scalar_type(), weights.device());
+  const RowMatrix terms(weights, /*as_real=*/false);
+  run_scatter({.op = op,
+               .dtype = terms.dtype(op),
+               .index = flat_index(index, index.numel(), bins),
+               .groups = {},
+               .src = terms.rows(),
+               .self = {},
+               .out = {totals.mutable_data_ptr(), 1, 1},
+               .source_rows = {}},
+              totals.device());
+  return totals;
 }
 
 at::Tensor ones_for(const at::Tensor& index, at::ScalarType dtype) {
@@ -77,6 +90,45 @@ std::pair<at::Tensor, at::Tensor> histogram_range(const Call& call, at::ScalarTy
   return {low, high};
 }
 
+// Whether there is one bin for each integer from min to max. With w = max - min, PyTorch puts
+// min + k in the bin floor(k (w + 1) / w), which is k for k < w, and max in the last.
+bool has_unit_bins(const Call& call) {
+  constexpr int64_t kLargest = 1 << 29;  // so that nothing below overflows int32
+  const at::ScalarType dtype = call.tensor(0).scalar_type();
+  if ((dtype != at::kInt && dtype != at::kLong) || !call[2].isInt() || !call[3].isInt()) {
+    return false;
+  }
+  const int64_t low = call[2].toInt();
+  const int64_t high = call[3].toInt();
+  return -kLargest < low && low < high && high < kLargest && call[1].toInt() == high - low + 1;
+}
+
+// Each element's bin, or `bins` if it has none. This takes two or three launches; the general way
+// takes a dozen.
+at::Tensor find_unit_bins(const at::Tensor& values, int64_t bins, int64_t low) {
+  const at::Tensor index = values.clamp(low - 1, low + bins);
+  return (low == 0 ? index : index.sub_(low)).remainder_(bins + 1);
+}
+
+// The same for any bins.
+at::Tensor find_bins(const Call& call, int64_t bins) {
+  const at::Tensor& self = call.tensor(0);
+  const bool integral = !self.is_floating_point();
+  const at::ScalarType type = integral ? at::kLong : self.scalar_type();
+  const auto [low, high] = histogram_range(call, type);
+
+  // PyTorch's formula, step by step, so that a value on an edge falls in the same bin. The width
+  // is on the device because CUDA would multiply by the reciprocal of a CPU scalar.
+  const at::Tensor values = self.reshape(-1).to(type);
+  const at::Tensor width = at::full({}, (high - low).item(), values.options());
+  const at::Tensor scaled = (values - low).mul_(at::scalar_tensor(bins, type));
+  const at::Tensor outside = values.ge(low).logical_and_(values.le(high)).logical_not_();
+  return (integral ? scaled.div_(width, "trunc") : scaled.div_(width))
+      .to(bins < std::numeric_limits<int32_t>::max() ? at::kInt : at::kLong)
+      .clamp_(0, bins - 1)
+      .masked_fill_(outside, bins);
+}
+
 // (self, bins, min, max)
 Results serve_histc(const Call& call) {
   const at::Tensor& self = call.tensor(0);
@@ -86,20 +138,9 @@ Results serve_histc(const Call& call) {
   TORCH_CHECK(bins > 0, "bins must be > 0, but got ", bins);
   TORCH_CHECK_NOT_IMPLEMENTED(self.is_floating_point() || (integral && self.is_cuda()),
                               "\"histc\" not implemented for '", dtype, "'");
-  const at::ScalarType type = integral ? at::kLong : dtype;
-  const auto [low, high] = histogram_range(call, type);
-
-  // PyTorch's formula, step by step, so that a value on an edge falls in the same bin. The width
-  // is on the device because CUDA would multiply by the reciprocal of a CPU scalar.
-  const at::Tensor values = self.reshape(-1).to(type);
-  const at::Tensor width = at::full({}, (high - low).item(), values.options());
-  const at::Tensor scaled = (values - low).mul_(at::scalar_tensor(bins, type));
-  const at::Tensor outside = values.ge(low).logical_and_(values.le(high)).logical_not_();
-  const at::Tensor index =
-      (integral ? scaled.div_(width, "trunc") : scaled.div_(width))
-          .to(bins < std::numeric_limits<int32_t>::max() ? at::kInt : at::kLong)
-          .clamp_(0, bins - 1)
-          .masked_fill_(outside, bins);
+  const at::Tensor index = has_unit_bins(call)
+                               ? find_unit_bins(self.reshape(-1), bins, call[2].toInt())
+                               : find_bins(call, bins);
   const at::Tensor counts =
       sum_into_bins("histc", bins + 1, index, ones_for(index, dtype)).resize_({bins});
   // PyTorch casts to the type of out= on CUDA alone.
