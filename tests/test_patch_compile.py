@@ -100,6 +100,46 @@ def test_a_layer_saves_no_zeros_and_wraps_no_rows(device):
             torchops.raise_pending_errors()
 
 
+@pytest.mark.cuda
+def test_indexing_gradients_wrap_unless_the_index_is_a_position():
+    def select(x, index):
+        return x[index].square(), x[index.sort().indices // 4].square()
+
+    def run(function):
+        results = function(x, index)
+        return torch.autograd.grad(results, x, results)[0]
+
+    x = torch.randint(-3, 4, (5, 3), device="cuda").float().requires_grad_()
+    index = torch.randint(-5, 5, (20,), device="cuda")
+    with torchops.patch(strict=True):
+        assert_same_bytes(run(torch.compile(select)), run(select))
+
+
+def test_setting_distinct_slots_stays_fused_even_in_deterministic_mode(request, device):
+    def route(scores):
+        best, experts = scores.topk(2)
+        order = experts.flatten().sort(stable=True).indices
+        places = torch.empty_like(order)
+        places[order] = torch.arange(len(order), device=device)
+        repeats = torch.zeros_like(scores).scatter(0, experts, best.detach())
+        return 2 * best, places, repeats
+
+    def run(function):
+        results = function(scores)
+        return *results, *torch.autograd.grad(results[0], scores, results[0])
+
+    scores = torch.randn(9, 4, device=device, requires_grad=True)
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    with torchops.patch(strict=True):
+        expected = run(route)
+        with torchops.patch() as compiled:
+            results = run(torch.compile(route))
+    assert compiled.served == {"scatter": 1}
+    for result, eager in zip(results, expected, strict=True):
+        assert_same_bytes(result, eager)
+
+
 def test_either_order_of_compiling_and_patching_with_a_pass_of_the_user(device):
     from torch._inductor import compile_fx, config, lowering
 

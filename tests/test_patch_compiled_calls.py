@@ -113,6 +113,9 @@ def test_only_whole_rows_into_positive_zeros_lose_their_target():
             aten.scatter_add.default(full(0), 0, rows, src),
             aten.index_add.default(full(0), -2, index, src),
             aten.scatter_reduce.two(full(0.0), 0, rows, src, "amax", include_self=False),
+            aten.index_put.default(full(0), [index], src, True),
+            aten.index_put.default(full(0), [index], src),
+            aten.index_put.default(full(0), [index], aten.select.int(src, 0, 0), True),
             aten.scatter_add.default(full(-0.0), 0, rows, src),
             aten.scatter_add.default(full(0), 0, elements, src),
             aten.scatter_add.default(full(0, width=8), 0, rows, src),
@@ -128,4 +131,5 @@ def test_only_whole_rows_into_positive_zeros_lose_their_target():
         ("scatter_add", "sum", True),
         ("index_add", "sum", True),
         ("scatter_reduce", "amax", False),
+        ("index_put", "sum", True),
     ] * torchops._C.with_cuda

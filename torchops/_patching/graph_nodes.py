@@ -32,11 +32,17 @@ def zero_rows(node: Any) -> Any:
     return node.args[0][0] if is_zeros and node.args[0] else None
 
 
+def insert(op: Any, first: Node, *rest: Any) -> Node:
+    """Inserts a call of an ATen operator, with the example value that Inductor needs."""
+    node = first.graph.call_function(op, (first, *rest))
+    node.meta["val"] = op(*torch.fx.map_arg(node.args, value_of))
+    return node
+
+
 def first_column(node: Node) -> Node:
     """Inserts ``node[:, 0, ..., 0]``, a view that costs nothing at run time."""
-    while (value := value_of(node)).dim() > 1:
-        node = node.graph.call_function(aten.select.int, (node, 1, 0))
-        node.meta["val"] = value.select(1, 0)
+    while value_of(node).dim() > 1:
+        node = insert(aten.select.int, node, 1, 0)
     return node
 
 

@@ -7,8 +7,10 @@ their ATen operator, which the dispatcher then hands to torchops; the most commo
 import contextlib
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._inductor import config, custom_graph_pass, ir, lowering
@@ -19,11 +21,12 @@ from torch._inductor.fx_utils import get_node_storage
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
-from . import direct, gather_fusion, graph_nodes, zero_targets
+from . import direct, gather_fusion, graph_nodes, positions, zero_targets
 
 aten = torch.ops.aten
 
 _MARK = "torchops_exact"
+_DISTINCT = "torchops_distinct_slots"
 
 # Each scatter with its in-place form, which saves a copy of the target where it is not used again.
 _SCATTERS = {
@@ -55,7 +58,7 @@ _KEPT_WHOLE = {
 _OWN_OPERATORS = {gather_fusion.GATHER_ADD, zero_targets.SCATTER_ONTO_ZEROS}
 _SOURCES = (
     __file__,
-    *(str(m.__file__) for m in (direct, gather_fusion, graph_nodes, zero_targets)),
+    *(str(m.__file__) for m in (direct, gather_fusion, graph_nodes, positions, zero_targets)),
 )
 
 
@@ -65,6 +68,8 @@ def _has_mask(index_put: Node) -> bool:
 
 
 def _depends_on_order(node: Node) -> bool:
+    if _DISTINCT in node.meta:
+        return False
     if node.target in _REDUCTIONS:
         # Sums inside softmax, norms and losses stay fused. Integer sums are exact as they are.
         value = node.meta["val"]
@@ -82,6 +87,13 @@ def _depends_on_order(node: Node) -> bool:
     return node.target in _SCATTERS or node.target in _KEPT_WHOLE
 
 
+def _mark_joint(graph: Graph) -> None:
+    for node in graph.nodes:
+        if positions.sets_distinct_slots(node):
+            node.meta[_DISTINCT] = True
+    zero_targets.prepare_joint_graph(graph)
+
+
 def _mark(graph: Graph) -> None:
     for node in graph.nodes:
         if node.op == "call_function" and _depends_on_order(node):
@@ -93,7 +105,7 @@ def _mark(graph: Graph) -> None:
 
 
 _PASSES = {
-    "joint_custom_post_pass": zero_targets.keep_zeros_in_backward,
+    "joint_custom_post_pass": _mark_joint,
     "post_grad_custom_post_pass": _mark,
 }
 
@@ -147,6 +159,13 @@ def _has_direct_call(op: Any, node: Node) -> bool:
     )
 
 
+def _call_directly(op: Any, *args: Any, **kwargs: Any) -> Any:
+    result: Any = _DirectCall.create(op, *args, **kwargs)
+    # Our results are new and contiguous; where Inductor expects that, no run need assert it.
+    result.skip_size_stride_alignment_checks = result.get_layout().is_contiguous()
+    return ir.TensorBox.create(result)
+
+
 def _call_aten(op: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
     call = lowering.fallback_handler(op, add_to_fallback_set=False)
     if op._schema.is_mutable:
@@ -160,15 +179,26 @@ def _call_aten(op: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
     return call(first, *args, **kwargs)
 
 
+def _in_any_order() -> contextlib.AbstractContextManager[Any]:
+    """Hides the deterministic mode, in which Inductor leaves every scatter to ATen."""
+    enabled, thread = torch.are_deterministic_algorithms_enabled, threading.get_ident()
+    return mock.patch.object(
+        torch,
+        "are_deterministic_algorithms_enabled",
+        lambda: threading.get_ident() != thread and enabled(),
+    )
+
+
 def _lowering_for(op: Any) -> Callable[..., Any]:
     stock = lowering.lowerings.get(op)
 
     def lower(*args: Any, **kwargs: Any) -> Any:
         node = V.graph.current_node
         if stock is not None and not (node.target is op and _MARK in node.meta):
-            return stock(*args, **kwargs)
+            with _in_any_order() if _DISTINCT in node.meta else contextlib.nullcontext():
+                return stock(*args, **kwargs)
         if node.target == op and _has_direct_call(op, node):
-            return ir.TensorBox.create(_DirectCall.create(op, *args, **kwargs))
+            return _call_directly(op, *args, **kwargs)
         return _call_aten(op, *args, **kwargs)
 
     return lower
