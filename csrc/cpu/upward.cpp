@@ -15,10 +15,11 @@ TORCHOPS_WIDELY_VECTORIZED bool round_ends(Lanes<UpwardLane> lanes, int64_t coun
   for (int64_t i = 0; i < count; ++i) {
     BoundedSum<T> sum = lanes.load(i).bounded<T>();
     if constexpr (kMean) sum = mean_interval(sum, divisor, reciprocal);
-    // Equal ends may still be zeros of either sign.
     const BitsOf<T> high = to_bits(round_number_to<T>(sum.high));
-    const BitsOf<T> low = to_bits(round_number_to<T>(sum.low < sum.high ? sum.low : sum.high));
-    const BitsOf<T> failure = low == high ? 0 : kUnproved<T>;
+    const BitsOf<T> low = to_bits(round_number_to<T>(sum.low));
+    // Equal ends may still be zeros of either sign.
+    const BitsOf<T> is_open = sum.low < sum.high ? kUnproved<T> : 0;
+    const BitsOf<T> failure = (low == high ? 0 : kUnproved<T>)&is_open;
     results[i] = (sum.high == sum.high ? high : Format<T>::kNan) | failure;
     failures |= failure;
   }
