@@ -113,3 +113,15 @@ def test_one_pool_and_a_pool_for_each_range(dtype, reduce, slots, width):
     for thread_count in (1, 3):
         with threads(thread_count), force_strategy("tables"):
             assert_same_bytes(torchops.det_scatter(*arguments), expected)
+
+
+@pytest.mark.parametrize("slots", [43_000, 44_500])  # of 96 bytes each
+def test_a_pool_on_each_side_of_four_megabytes(slots):
+    noise = make_data((14, slots), torch.float32, "wide")
+    noise[0] = torch.finfo(torch.float32).max
+    small = make_data((1, slots), torch.float32)
+    src = torch.cat([noise, small, -noise]).flatten()
+    index = torch.arange(len(src)) % slots
+    with threads(1), force_strategy("tables"):
+        result = torch.ops.detops.scatter_add(torch.zeros(slots), 0, index, src)
+    assert_same_bytes(result, small[0])

@@ -98,7 +98,9 @@ void redo_in_pools(const ScatterProblem& problem, std::span<const int64_t> eleme
     constexpr int64_t kCachedSums = thresholds::kCpuExactPoolBytes / int64_t{sizeof(ExactSum<T>)};
     const int64_t pools_bytes = workers * std::ssize(elements) * int64_t{sizeof(ExactSum<T>)};
     const int64_t copy_bytes = problem.index.updates() * range_record_bytes(problem);
-    if (pools_bytes <= greater(copy_bytes / 2, thresholds::kCpuExactPoolBytes)) {
+    // Far beyond the cache, a miss at every term costs more than copying the updates does.
+    const int64_t most_bytes = lesser(copy_bytes / 2, 8 * thresholds::kCpuExactPoolBytes * workers);
+    if (pools_bytes <= greater(most_bytes, thresholds::kCpuExactPoolBytes)) {
       return PoolRedo<T>(problem, elements, 0).run(counts, workers);
     }
     const int shift = lesser(bit_width(kCachedSums / problem.width / 2),
