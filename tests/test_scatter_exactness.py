@@ -120,6 +120,24 @@ def test_shuffled_updates_give_the_same_bits(device, strategy, dtype, reduce):
     assert_same_bytes(first, second)
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("dtype", [bf16, f32, f64], ids=str)
+@pytest.mark.parametrize("hard_columns", [1, 8, 9, 70])
+@pytest.mark.parametrize("pairs", [300, 130_000], ids=["in one block", "across blocks"])
+def test_long_groups_that_cancel_in_few_or_many_columns(dtype, hard_columns, pairs):
+    with torch.device("cuda"):
+        terms = torch.randn(pairs, 72).to(dtype)
+        terms[::2, :hard_columns] *= 2.0**100
+        terms[1::3, :hard_columns] *= 2.0**-100
+        left = torch.randn(3, 72).to(dtype) * 2.0**-60
+        rows = torch.cat([torch.randint(3, (pairs,)).repeat(2), torch.arange(3)])
+    terms[:, hard_columns:], left[:, hard_columns:] = 1, 1
+    src = torch.cat([terms, -terms, left])
+    with force_strategy("counted"):
+        result = torchops.scatter_add(torch.zeros_like(left), 0, rows[:, None].expand_as(src), src)
+    assert_same_bytes(result, left)
+
+
 @routes([f32], devices=["cuda"])
 def test_more_of_the_largest_values_than_ten_limbs_hold(device, strategy, dtype, reduce):
     check_many_largest_values(device, strategy, 2**25 + 2**20)

@@ -1,5 +1,5 @@
 // Redoes the sums that a gather's intervals did not prove. A thread redoes its own short group,
-// and a warp a column of a long one. A group of many chunks is left to a further launch, in which
+// and a block a tile of a long one. A group of many chunks is left to a further launch, in which
 // every chunk adds to exact totals that lie where the group's partials were.
 #pragma once
 
@@ -42,8 +42,8 @@ __device__ __noinline__ void add_exactly(ExactSum<T>& sum, const ScatterJob& job
                                          const Gather& gather, int64_t first, int step, int64_t end,
                                          int64_t column) {
   if constexpr (kHasThreadCells<T>) {
-    FloatSumCell<T>::read(fill_cell<T>(job, gather, first, step, end, column),
-                          geometry::kGatherThreads, sum);
+    FloatSumCell<T>::add_to(sum, fill_cell<T>(job, gather, first, step, end, column),
+                            geometry::kGatherThreads);
   } else {
     for_each_row(job, gather, first, step, end, OneColumn<T>(column),
                  [&](const Pack<T, 1>& term, int64_t) { sum.add(term.values[0]); });
@@ -99,6 +99,40 @@ __device__ __noinline__ void add_exactly_in_warp(ExactSum<T>& sum, const Scatter
   }
 }
 
+// For the whole block. Calls finish(c, sum) in one thread for each column c of the tile that is
+// wanted(c), with the sum of the rows [begin, end).
+template <typename T, typename Wanted, typename Finish>
+__device__ __forceinline__ void add_columns_exactly(const ScatterJob& job, const Gather& gather,
+                                                    const LongTile& tile, int64_t begin,
+                                                    int64_t end, Wanted wanted, Finish finish) {
+  constexpr int kThreads = geometry::kGatherThreads;
+  // With more columns than warps, threads side by side waste less of each sector than a warp that
+  // goes down one column.
+  const int count = __syncthreads_count(threadIdx.x < tile.columns && wanted(threadIdx.x));
+  if (!kHasThreadCells<T> || count <= kThreads / kWarp) {
+    for (int c = threadIdx.x / kWarp; c < tile.columns; c += kThreads / kWarp) {
+      if (!wanted(c)) continue;
+      ExactSum<T> sum{};
+      add_exactly_in_warp(sum, job, gather, begin, end, tile.first_column + c);
+      if (threadIdx.x % kWarp == 0) finish(c, sum);
+    }
+  } else if constexpr (kHasThreadCells<T>) {
+    const int lanes = 1 << bit_width(tile.columns - 1);
+    const int c = threadIdx.x % lanes;
+    const int32_t* cell = c < tile.columns && wanted(c)
+                              ? fill_cell<T>(job, gather, begin + threadIdx.x / lanes,
+                                             kThreads / lanes, end, tile.first_column + c)
+                              : nullptr;
+    __syncthreads();
+    if (cell == nullptr || threadIdx.x >= lanes) return;
+    ExactSum<T> sum{};
+    for (int thread = 0; thread < kThreads; thread += lanes) {
+      FloatSumCell<T>::add_to(sum, cell + thread, kThreads);
+    }
+    finish(c, sum);
+  }
+}
+
 template <typename T>
 struct PendingSum {
   ExactSum<T> sum;
@@ -127,12 +161,9 @@ __device__ __noinline__ void redo_tile(const ScatterJob& job, const Gather& gath
   __shared__ bool is_unproved[geometry::kMaxTileColumns];
   if (threadIdx.x < tile.columns) is_unproved[threadIdx.x] = unproved;
   __syncthreads();
-  for (int c = threadIdx.x / kWarp; c < tile.columns; c += geometry::kGatherThreads / kWarp) {
-    if (!is_unproved[c]) continue;
-    ExactSum<T> sum{};
-    add_exactly_in_warp(sum, job, gather, tile.group.begin, tile.group.end, tile.first_column + c);
-    if (threadIdx.x % kWarp == 0) write_exact(sum, job, tile.group, tile.first_column + c);
-  }
+  add_columns_exactly<T>(
+      job, gather, tile, tile.group.begin, tile.group.end, [&](int c) { return is_unproved[c]; },
+      [&](int c, ExactSum<T>& sum) { write_exact(sum, job, tile.group, tile.first_column + c); });
 }
 
 // The arrivals of a tile that was left to this kernel count up from -chunks to 0.
@@ -150,16 +181,17 @@ __global__ __launch_bounds__(geometry::kGatherThreads) void redo_chunks(
     if (tile.chunks == 1 || gather.arrivals[tile.first_partial] >= 0) continue;
 
     PendingSum<T>* pending = pending_sums<T>(gather, tile);
-    for (int c = threadIdx.x / kWarp; c < tile.columns; c += geometry::kGatherThreads / kWarp) {
-      if (!pending[c].unproved) continue;
-      ExactSum<T> sum{};
-      add_exactly_in_warp(sum, job, gather, tile.begin, tile.end, tile.first_column + c);
-      for (int limb = threadIdx.x % kWarp; limb < ExactSum<T>::kLimbs; limb += kWarp) {
-        atomicAdd(reinterpret_cast<unsigned long long*>(pending[c].sum.limbs + limb),
-                  sum.limbs[limb]);
+    const auto add_to_total = [&](int c, const ExactSum<T>& sum) {
+      ExactSum<T>& total = pending[c].sum;
+      for (int limb = 0; limb < ExactSum<T>::kLimbs; ++limb) {
+        if (sum.limbs[limb] == 0) continue;
+        atomicAdd(reinterpret_cast<unsigned long long*>(total.limbs + limb), sum.limbs[limb]);
       }
-      if (threadIdx.x % kWarp == 0) atomicOr(&pending[c].sum.specials, sum.specials);
-    }
+      if (sum.specials != 0) atomicOr(&total.specials, sum.specials);
+    };
+    add_columns_exactly<T>(
+        job, gather, tile, tile.begin, tile.end, [&](int c) { return pending[c].unproved; },
+        add_to_total);
     if (!is_last_to_arrive(gather.arrivals + tile.first_partial, 0)) continue;
     if (threadIdx.x < tile.columns && pending[threadIdx.x].unproved) {
       // Past the cache, which may hold these lines from before other blocks added to them.

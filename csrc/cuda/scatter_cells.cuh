@@ -97,9 +97,11 @@ struct FloatSumCell {
   __device__ __forceinline__ T result(const Stored* cell, int plane, T self, int64_t count,
                                       SumRule rule, uint32_t used) const {
     BoundedSum<T> sum{};
-#pragma unroll(sizeof(T) == 8 ? kDigitsPerBit : kDigits)
-    for (int digit = 0; digit < kDigits; ++digit) {
-      if (is_unused(digit, used)) continue;
+    // Few digits are used, so visiting those beats testing all.
+    const uint32_t digit_bits = used & ((1U << ceil_div(kDigits, kDigitsPerBit)) - 1);
+    const int end = lesser((32 - __clz(digit_bits)) * kDigitsPerBit, kDigits);
+#pragma unroll 1
+    for (int digit = greater(__ffs(digit_bits) - 1, 0) * kDigitsPerBit; digit < end; ++digit) {
       const auto word = static_cast<double>(cell[digit * plane]);
       const int exponent = Format<T>::kQuantum + digit * kDigitBits;
       if constexpr (sizeof(T) < 8) {
@@ -119,15 +121,15 @@ struct FloatSumCell {
   __device__ __noinline__ static T exact_result(const Stored* cell, int plane, T self,
                                                 int64_t count, SumRule rule) {
     ExactSum<T> sum{};
-    read(cell, plane, sum);
+    add_to(sum, cell, plane);
     return slot_result(sum, self, count, rule);
   }
 
-  // `sum` starts as zero.
+  // Makes no carries, so a few hundred cells at most.
   template <typename Stored>
-  __device__ __forceinline__ static void read(const Stored* cell, int plane, ExactSum<T>& sum) {
-    for (int digit = 0; digit < kDigits; ++digit) sum.limbs[digit] = cell[digit * plane];
-    sum.specials = static_cast<uint32_t>(cell[kDigits * plane]);
+  __device__ __forceinline__ static void add_to(ExactSum<T>& sum, const Stored* cell, int plane) {
+    for (int digit = 0; digit < kDigits; ++digit) sum.limbs[digit] += cell[digit * plane];
+    sum.specials |= static_cast<uint32_t>(cell[kDigits * plane]);
   }
 };
 
