@@ -41,7 +41,7 @@ __device__ __forceinline__ Output locate_cell(const ScatterJob& job, const Chunk
 }
 
 template <typename Value>
-__device__ __forceinline__ void keep_tile(const ScatterJob& job, const Chunks& chunks, int tile) {
+__device__ __noinline__ void keep_tile(const ScatterJob& job, const Chunks& chunks, int tile) {
   if (job.self.data == job.out.data) return;
   constexpr int kInFlight = 4;
   for (int first = threadIdx.x; first < chunks.tile_cells; first += kInFlight * kTableThreads) {
@@ -60,6 +60,35 @@ __device__ __forceinline__ void keep_tile(const ScatterJob& job, const Chunks& c
   }
 }
 
+// Not inlined, since what the compiler would hoist from it costs the common tile its registers.
+template <typename Cell>
+__device__ __noinline__ void finish_heavy_share(const ScatterJob& job, Cell cell,
+                                                const Partition& partition, Share share,
+                                                uint32_t hot_cell) {
+  const int cells = partition.chunks.tile_cells;
+  const Table<Cell> table(job, cell, cells + kWarp);
+  const auto locate = [&](uint32_t c) { return locate_cell(job, partition.chunks, share.tile, c); };
+  const auto spare_cells = [&](int) { return cells; };
+  if (share.parts > 1) {
+    int64_t* totals = partition.pool + int64_t{share.pool_slot} * table.planes() * cells;
+    table.merge_into(totals, cells, cells, 1, 0, [](int c) { return c; });
+    table.merge_into(totals + hot_cell, cells, 1, kWarp, 1, spare_cells);
+    Merging& merging = partition.mergings[share.pool_slot];
+    if (table.is_last_to_merge(merging, share.parts))
+      table.write_totals(totals, cells, locate, merging.used);
+    return;
+  }
+  // The hot cell's own words are zeros, so its result comes from its spare cells alone.
+  __shared__ int64_t hot_totals[Cell::kWords + 1];
+  if (threadIdx.x < table.planes()) hot_totals[threadIdx.x] = 0;
+  __syncthreads();
+  table.merge_into(hot_totals, 1, 1, kWarp, 1, spare_cells);
+  const auto locate_other = [&](uint32_t c) { return c == hot_cell ? Output{-1, 0} : locate(c); };
+  table.write_results(cells, locate_other, table.fetch_old_values(cells, locate_other));
+  __syncthreads();
+  table.write_totals(hot_totals, 1, [&](int) { return locate(hot_cell); }, table.used());
+}
+
 template <typename Cell>
 __device__ __forceinline__ void accumulate_share(const ScatterJob& job, const Cell& cell,
                                                  const Partition& partition, const Share& share,
@@ -71,10 +100,8 @@ __device__ __forceinline__ void accumulate_share(const ScatterJob& job, const Ce
 
   Table<Cell> table(job, cell, cells + kWarp);
   ShareReader<Value> reader(chunks, share);
-  const auto old_values = table.fetch_old_values(share.parts == 1 ? cells : 0, locate);
+  const auto old_values = table.fetch_old_values(is_heavy ? 0 : cells, locate);
   const uint32_t hot_cell = is_heavy ? find_hot_cell(chunks, share, reader.kCapacity) : ~0U;
-  __shared__ int64_t hot_totals[Cell::kWords + 1];
-  if (threadIdx.x < table.planes()) hot_totals[threadIdx.x] = 0;
   table.clear();
   __syncthreads();
   reader.read([&](bool active, uint32_t c, Value value, uint32_t) {
@@ -82,29 +109,16 @@ __device__ __forceinline__ void accumulate_share(const ScatterJob& job, const Ce
   });
   table.close(false);
 
-  const auto spare_cells = [&](int) { return cells; };
-  if (share.parts == 1) {
-    // The hot cell's own words are zeros, so its result comes from its spare cells alone.
-    table.write_results(
-        cells, [&](uint32_t c) { return c == hot_cell ? Output{-1, 0} : locate(c); }, old_values);
-    if (!is_heavy) return;
-    table.merge_into(hot_totals, 1, 1, kWarp, 1, spare_cells);
-    __syncthreads();
-    return table.write_totals(hot_totals, 1, [&](int) { return locate(hot_cell); }, table.used());
-  }
-  int64_t* totals = partition.pool + int64_t{share.pool_slot} * table.planes() * cells;
-  table.merge_into(totals, cells, cells, 1, 0, [](int c) { return c; });
-  table.merge_into(totals + hot_cell, cells, 1, kWarp, 1, spare_cells);
-  Merging& merging = partition.mergings[share.pool_slot];
-  if (table.is_last_to_merge(merging, share.parts))
-    table.write_totals(totals, cells, locate, merging.used);
+  if (is_heavy) return finish_heavy_share(job, cell, partition, share, hot_cell);
+  table.write_results(cells, locate, old_values);
 }
 
 // A block takes its turns of the heavy tiles' parts, and then of the other tiles.
 template <typename Cell>
 __global__ __launch_bounds__(kTableThreads,
                              1) void accumulate_tiles(const __grid_constant__ ScatterJob job,
-                                                      Cell cell, Partition partition) {
+                                                      Cell cell,
+                                                      const __grid_constant__ Partition partition) {
   wait_for_previous_kernel();
   const Survey survey(partition.chunks);
   if (survey.has_bad_index || job.failed_earlier()) return abandon(job, blockIdx.x, gridDim.x);
