@@ -62,9 +62,9 @@ LARGER = [
     Shape(20_001, 1, 30_000, "skewed", outer=3),
     Shape(1_500, 1, 60, "skewed", inner=70),
     Shape(900, 5, 40, "skewed", outer=5, inner=7),
-    # The most that one block counts, and one more: updates, then slots.
-    *(Shape(updates, 2, 200_000, "skewed") for updates in (8_192, 8_193)),
-    *(Shape(5_000, 2, slots) for slots in (8_192, 8_193)),
+    # The most that one block counts, and one more; for slots, also the most counted by each block.
+    *(Shape(updates, 2, 200_000, "skewed") for updates in (5_120, 5_121)),
+    *(Shape(3_000, 2, slots) for slots in (5_120, 5_121, 8_192, 8_193)),
     # Enough elements for a thread to take several columns of a row that is not aligned.
     Shape(180_001, 3, 100_000),
     Shape(80_001, 7, 300, "skewed"),

@@ -40,6 +40,7 @@ inline constexpr int kOwnedQueue = 8 * kTableThreads;
 
 inline constexpr int kChunkThreads = 512;
 inline constexpr int kMaxTiles = 2 * kChunkThreads;
+inline constexpr int kSurveyBytes = kTableThreads * sizeof(int32_t);
 inline constexpr int kMaxTileCells = 1 << 16;
 constexpr int chunk_capacity(int element_bytes) {
   return kChunkThreads * (element_bytes == 8 ? 8 : 16);
@@ -56,6 +57,7 @@ inline constexpr int kCountBatch = 8;
 // For each warp, the cells that wait to be listed as groups.
 inline constexpr int kWaitingCells = 2 * kWarp;
 inline constexpr int kWaitingBytes = kTableThreads / kWarp * kWaitingCells * sizeof(uint16_t);
+static_assert(kWaitingBytes >= kSurveyBytes);
 
 inline constexpr int kGatherThreads = 256;
 inline constexpr int kMaxTileColumns = 128;

@@ -29,9 +29,9 @@ int64_t outputs_of(const ScatterProblem& problem) { return problem.index.keys() 
 
 bool one_launch_pays(const ScatterProblem& problem, const OwnedPlan& plan, bool has_atomic,
                      DeviceLimits limits) {
-  const int64_t most_for_a_block = has_atomic              ? kOwnedMaxBlockIntegers
-                                   : plan.column_tiles > 1 ? kOwnedMaxBlockElementsOfWideRows
-                                                           : kOwnedMaxBlockElements;
+  if (has_atomic && outputs_of(problem) > kOwnedMaxIntegerOutputs) return false;
+  const int64_t most_for_a_block =
+      plan.column_tiles > 1 ? kOwnedMaxBlockElementsOfWideRows : kOwnedMaxBlockElements;
   return plan.scans_all &&
          plan.key_tiles * plan.column_tiles <= kOwnedMaxWaves * limits.multiprocessors &&
          elements_of(problem) <= kOwnedMaxElements &&
@@ -42,15 +42,16 @@ bool atomics_pay(const ScatterProblem& problem, bool has_table) {
   const int64_t elements = elements_of(problem);
   if (has_table) return elements < kAtomicMaxElementsOfFewSlots;
   const ScatterIndex& index = problem.index;
-  return elements < kAtomicMaxElements ||
-         (problem.width <= kAtomicMaxNarrowWidth
-              ? index.updates() < kAtomicMaxNarrowUpdatesPerKey * index.keys()
-              : index.updates() * kAtomicMinWideKeysPerUpdate < index.keys());
+  if (elements < kAtomicMaxElements) return true;
+  if (problem.width > kAtomicMaxNarrowWidth)
+    return index.updates() * kAtomicMinWideKeysPerUpdate < index.keys();
+  return index.updates() <
+         index.keys() * (problem.width == 1 ? kAtomicMaxScalarsPerKey : kAtomicMaxNarrowRowsPerKey);
 }
 
-int64_t table_bytes(const ScatterPlan& plan) {
-  const auto& table = std::get<TablePlan>(plan.strategy);
-  return table.shared_bytes / table.replicas;
+bool table_pays(const ScatterProblem& problem, const TablePlan& plan, bool can_own_rows) {
+  return elements_of(problem) >= kTableMinElementsPerByte * (plan.shared_bytes / plan.replicas) &&
+         (!can_own_rows || problem.index.length * problem.index.inner > kTableMinRowUpdates);
 }
 
 bool owning_rows_pays(const ScatterProblem& problem, const OwnedPlan& plan) {
@@ -81,8 +82,7 @@ bool slabs_pay(const ScatterProblem& problem, const SlabPlan& plan) {
 
 ScatterPlan plan_by_grouping(const ScatterProblem& problem, DeviceLimits limits) {
   const ScatterIndex& index = problem.index;
-  const int64_t most_counted = problem.width == 1 ? kCountedMaxScalars : kCountedMaxUpdates;
-  if (index.updates() <= most_counted) {
+  if (index.updates() <= kCountedMaxUpdates) {
     if (const auto plan = plan_counted(problem, limits)) return *plan;
   }
   if (index.keys() <= kBinnedMaxKeysPerUpdate * index.updates()) {
@@ -102,9 +102,9 @@ ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
   if (owned && one_launch_pays(problem, *owning, atomic.has_value(), limits)) return *owned;
   const auto table = plan_table(problem, limits);
   if (atomic && atomics_pay(problem, table.has_value())) return *atomic;
-  if (table && elements_of(problem) >= kTableMinElementsPerByte * table_bytes(*table))
-    return *table;
-  if (owned && owning_rows_pays(problem, *owning)) return *owned;
+  const bool owns_rows = owned && owning_rows_pays(problem, *owning);
+  if (table && table_pays(problem, std::get<TablePlan>(table->strategy), owns_rows)) return *table;
+  if (owns_rows) return *owned;
   if (problem.index.updates() <=
       (problem.width == 1 ? kCountedFirstScalars : kCountedFirstUpdates)) {
     if (const auto plan = plan_counted(problem, limits)) return *plan;

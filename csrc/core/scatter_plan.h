@@ -33,6 +33,7 @@ struct ChunkPlan {
   bool holds_numbers;  // of the updates within their chunk, in place of their elements
   int tiles, tile_cells;
   int count, blocks;
+  int loads_stride;    // the tiles, rounded up to a vector of four
   int heavy_elements;  // a tile with more is taken first
   int split_elements;  // and with more than this, in parts of at least part_elements
   int part_elements;
@@ -69,7 +70,7 @@ struct GatherPlan {
   int64_t tiles;
   int64_t short_rows, chunk_rows;
   int long_blocks;
-  int64_t short_blocks;
+  int64_t short_blocks, first_short_block;  // which may also be a long one
   bool redoes;  // a further launch shares out the unproved sums of very long groups
   int64_t arrivals_at, cleared_bytes, tasks_at, partials_at;
 };

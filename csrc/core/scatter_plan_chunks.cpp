@@ -29,6 +29,7 @@ ChunkPlan plan_chunks(const ScatterProblem& problem, int width, bool holds_numbe
       chunk_capacity(value_bytes(problem, plan)) / kChunkThreads * (kChunkThreads / width);
   plan.count = static_cast<int>(ceil_div(problem.index.updates(), chunk_updates));
   plan.blocks = std::min({plan.count, 2 * limits.multiprocessors, kTableThreads});
+  plan.loads_stride = static_cast<int>(round_up(plan.tiles, 4));
   const int64_t fair_share =
       problem.index.updates() * width / std::max(plan.tiles, limits.multiprocessors);
   plan.part_elements = thresholds::kMinPartElements;
@@ -41,7 +42,7 @@ ChunkPlan plan_chunks(const ScatterProblem& problem, int width, bool holds_numbe
 void add_chunk_scratch(const ScatterProblem& problem, ChunkPlan& plan, ScratchLayout& scratch) {
   constexpr int64_t kWord = sizeof(int32_t);
   const int64_t places = int64_t{plan.count} * chunk_capacity(value_bytes(problem, plan));
-  plan.loads_at = scratch.add(kWord * plan.blocks * plan.tiles);
+  plan.loads_at = scratch.add(kWord * plan.blocks * plan.loads_stride);
   plan.flags_at = scratch.add(kWord * (plan.blocks + 1));
   plan.segments_at = scratch.add(kWord * plan.count * plan.tiles);
   plan.values_at = scratch.add(places * value_bytes(problem, plan));

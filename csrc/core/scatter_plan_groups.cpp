@@ -92,15 +92,18 @@ GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool 
   const int64_t row_lanes = kGatherThreads / lanes;
   plan.tile_lanes = lanes;
   plan.tiles = ceil_div(vectors, lanes);
+  const int64_t resident = int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
+  const int64_t rows_per_thread = updates * vectors / resident;
+  const int64_t chunk_rows_per_thread =
+      std::clamp(rows_per_thread, kMinChunkRowsPerThread, kChunkRowsPerThread);
   plan.chunk_rows = combine == Combine::Product
                         ? updates
-                        : std::max(kMinChunkRowsPerThread * row_lanes, affordable_rows);
+                        : std::max(chunk_rows_per_thread * row_lanes, affordable_rows);
 
   // Groups of about the average length stay short unless they can keep a whole block busy.
-  const int64_t resident = int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
   const int64_t typical_rows = std::min(2 * row_lanes, 2 * updates / groups);
-  plan.short_rows = std::clamp(std::max(updates * vectors / resident, typical_rows), kMinShortRows,
-                               kMaxShortRows);
+  plan.short_rows =
+      std::clamp(std::max(rows_per_thread, typical_rows), kMinShortRows, kMaxShortRows);
 
   // Whole waves of blocks, with as many rounds as they can take.
   const bool has_large_states = combine == Combine::FloatSum || combine == Combine::Pick;
@@ -113,9 +116,13 @@ GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool 
 
   const int64_t partials = updates > plan.chunk_rows ? 2 * updates / plan.chunk_rows : 0;
   const int64_t tasks = updates / (plan.short_rows + 1) + partials;
-  plan.long_blocks = static_cast<int>(std::min(tasks * plan.tiles, resident / 2 / kGatherThreads));
+  plan.long_blocks = static_cast<int>(std::min(tasks * plan.tiles, wave));
+  // Blocks do both kinds of work unless there is room for all at once.
+  plan.first_short_block = combine == Combine::Product
+                               ? plan.long_blocks
+                               : std::clamp<int64_t>(wave - plan.short_blocks, 0, plan.long_blocks);
   plan.redoes = combine == Combine::FloatSum && partials > 0 && updates >= kRedoMinUpdates &&
-                updates * problem.width > resident * kMinChunkRowsPerThread;
+                updates * problem.width > resident * kChunkRowsPerThread;
 
   scratch.add(ScratchLayout::kAlignment);
   plan.arrivals_at = scratch.add(partials * plan.tiles * int64_t{sizeof(int32_t)});
@@ -128,6 +135,11 @@ GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool 
 
 int gather_launches(const ScatterProblem& problem, const GatherPlan& plan) {
   return 1 + (plan.redoes ? 1 : 0) + (plan.sparse && !problem.in_place ? 1 : 0);
+}
+
+int64_t hash_entries_for(int64_t updates) {
+  return std::max({updates * 5 / 2, std::min(updates * 6, kRoomyHashEntries),
+                   std::min(updates * 16, kRoomiestHashEntries)});
 }
 
 SortLayout plan_sort(const ScatterIndex& index, ScratchLayout& scratch) {
@@ -158,10 +170,7 @@ std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLim
   // order, so each pair shares its memory.
   plan.gather = plan_gather(problem, limits, sparse, groups, scratch, updates * 2 * kWord);
   plan.ranks_at = plan.gather.partials_at;
-  plan.hash_entries =
-      sparse
-          ? static_cast<int>(std::max(updates * 5 / 2, std::min(updates * 16, kRoomyHashEntries)))
-          : 0;
+  plan.hash_entries = sparse ? static_cast<int>(hash_entries_for(updates)) : 0;
   plan.order_at = scratch.add(std::max<int64_t>(updates, plan.hash_entries) * kWord);
   plan.hash_at = plan.order_at;
   plan.keys_at =

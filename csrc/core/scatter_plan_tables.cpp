@@ -140,7 +140,8 @@ std::optional<ScatterPlan> plan_partition(const ScatterProblem& problem, DeviceL
   chunks = plan_chunks(problem, static_cast<int>(problem.width), /*holds_numbers=*/false,
                        ceil_div(lines, max_lines), limits);
   plan.blocks = std::min(chunks.tiles, limits.multiprocessors);
-  plan.shared_bytes = static_cast<int>((chunks.tile_cells + kWarp) * cell->bytes());
+  plan.shared_bytes =
+      std::max(static_cast<int>((chunks.tile_cells + kWarp) * cell->bytes()), kSurveyBytes);
 
   ScratchLayout scratch;
   if (elements > chunks.heavy_elements) {

@@ -12,10 +12,11 @@ inline constexpr int64_t kOwnedMaxScannedUpdates = 32768;
 // Less where finding an update's row takes divisions.
 inline constexpr int64_t kOwnedMaxScannedUpdatesOfRows = 16384;
 // A skewed index leaves every update to the blocks that own its slot, so the elements of each are
-// limited: less where `atomic` is as quick, and more where a wide row keeps many blocks busy.
+// limited; less tightly where a wide row keeps many blocks busy.
 inline constexpr int64_t kOwnedMaxBlockElements = 1 << 16;
-inline constexpr int64_t kOwnedMaxBlockIntegers = 1 << 15;
-inline constexpr int64_t kOwnedMaxBlockElementsOfWideRows = 3 << 16;
+inline constexpr int64_t kOwnedMaxBlockElementsOfWideRows = 1 << 18;
+// Integer cells are small, so many fit in two waves; but `atomic` need not visit them.
+inline constexpr int64_t kOwnedMaxIntegerOutputs = 1 << 20;
 // A gather reads more elements than this faster.
 inline constexpr int64_t kOwnedMaxElements = 1 << 23;
 // A table costs the same for an empty cell as for a full one; more rounds of them lose to a gather.
@@ -27,14 +28,15 @@ inline constexpr int64_t kOwnedMaxTilesPerRow = 4;
 // Fewer rows leave most multiprocessors idle.
 inline constexpr int64_t kOwnedMinRows = 32;
 // A table visits every output, which a gather need not.
-inline constexpr int64_t kOwnedMaxKeysPerUpdate = 2;
+inline constexpr int64_t kOwnedMaxKeysPerUpdate = 16;
 
 // Atomics on the target cost least to start, and most for each element. Beyond these sizes they
 // are kept for targets in which a table or a group would find too few updates to combine.
 inline constexpr int64_t kAtomicMaxElementsOfFewSlots = 3 << 19;
 inline constexpr int64_t kAtomicMaxElements = 6 << 20;
 inline constexpr int64_t kAtomicMaxNarrowWidth = 8;
-inline constexpr int64_t kAtomicMaxNarrowUpdatesPerKey = 16;
+inline constexpr int64_t kAtomicMaxScalarsPerKey = 4;
+inline constexpr int64_t kAtomicMaxNarrowRowsPerKey = 16;
 inline constexpr int64_t kAtomicMinWideKeysPerUpdate = 4;
 // Wider slabs would leave a block too few rows to collect a busy one's updates.
 inline constexpr int64_t kAtomicMaxSlabWidth = 128;
@@ -45,15 +47,17 @@ inline constexpr int64_t kTableMinBlockElementsPerCell = 4;
 
 // A table is slow to merge, so it needs this many elements for each of its bytes.
 inline constexpr int64_t kTableMinElementsPerByte = 2;
+// Shorter rows of a full index are quicker to own, in spite of the table's replicas.
+inline constexpr int64_t kTableMinRowUpdates = 4096;
 
 // Partitioning copies every element with its cell number. Wider rows are cheaper to gather.
-inline constexpr int64_t kPartitionMaxRowBytes = 48;
+inline constexpr int64_t kPartitionMaxRowBytes = 32;
 // So are narrow ones in a larger call, unless each output gets many.
-inline constexpr int64_t kPartitionMaxSparseElements = 1 << 21;
-inline constexpr int64_t kPartitionMinElementsPerOutput = 16;
+inline constexpr int64_t kPartitionMaxSparseElements = 3 << 19;
+inline constexpr int64_t kPartitionMinElementsPerOutput = 8;
 // The tables that an element may pay for. A new target has to be visited anyway.
-inline constexpr int64_t kPartitionMaxBytesPerElement = 400;
-inline constexpr int64_t kPartitionMaxBytesPerElementInPlace = 120;
+inline constexpr int64_t kPartitionMaxBytesPerElement = 256;
+inline constexpr int64_t kPartitionMaxBytesPerElementInPlace = 32;
 // With fewer elements for each, one block can take a heavy tile about as soon as several could
 // merge.
 inline constexpr int64_t kMinPartElements = 4096;
@@ -65,14 +69,13 @@ inline constexpr int64_t kSlabMinElements = 1 << 20;
 
 // Up to here counting is as quick as partitioning, and minds a skewed index less.
 inline constexpr int64_t kCountedFirstScalars = 1 << 15;
-inline constexpr int64_t kCountedFirstUpdates = 1 << 17;
+inline constexpr int64_t kCountedFirstUpdates = 3 << 15;
 // Up to here one counting launch beats a sort; beyond, its random writes and hot counters cost
-// more. Scalars sooner, since they travel through a sort themselves.
-inline constexpr int64_t kCountedMaxScalars = 1 << 18;
-inline constexpr int64_t kCountedMaxUpdates = 3 << 17;
+// more.
+inline constexpr int64_t kCountedMaxUpdates = 1 << 19;
 
 // Up to so many updates and groups, one block counts them sooner than several could agree.
-inline constexpr int64_t kCountedMaxBlockItems = 8192;
+inline constexpr int64_t kCountedMaxBlockItems = 5120;
 
 // So few keys would make the counters hot, so each block first counts them in shared memory.
 inline constexpr int64_t kCountedMaxLocalKeys = 8192;
@@ -87,15 +90,18 @@ inline constexpr int kBinnedMinHeavyUpdates = 1 << 14;
 inline constexpr int64_t kSparseKeysPerUpdateInPlace = 2;
 inline constexpr int64_t kSparseKeysPerUpdate = 8;
 
-// A call waits for its longest probe sequence, so a hash table is kept nearly empty up to this
-// size.
-inline constexpr int64_t kRoomyHashEntries = 1 << 16;
+// A call waits for its longest probe sequence, so a hash table is kept a sixth full while it stays
+// in the cache, and emptier still while it is small.
+inline constexpr int64_t kRoomyHashEntries = 1 << 20;
+inline constexpr int64_t kRoomiestHashEntries = 1 << 16;
 
 // One thread walks a short group, so the limit grows with the time that the whole call takes.
 inline constexpr int64_t kMinShortRows = 32;
 inline constexpr int64_t kMaxShortRows = 256;
-// A block's share of a long group, for each of its threads: enough to repay merging.
-inline constexpr int64_t kMinChunkRowsPerThread = 64;
+// A block's share of a long group, for each of its threads: enough to repay merging. Less in a
+// small call, which waits for its longest thread, and more where the partial sums would not fit.
+inline constexpr int64_t kMinChunkRowsPerThread = 16;
+inline constexpr int64_t kChunkRowsPerThread = 64;
 inline constexpr int64_t kMaxChunkRowsPerThread = 256;
 // Partial sums may take this much scratch, or as much as the order of the updates.
 inline constexpr int64_t kPartialBytes = 512 << 10;

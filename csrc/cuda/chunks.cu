@@ -115,7 +115,8 @@ __global__ __launch_bounds__(kChunkThreads,
   }
   for (int i = 0; i < 2; ++i) {
     const int tile = 2 * threadIdx.x + i;
-    if (tile < chunks.tiles) chunks.loads[blockIdx.x * chunks.tiles + tile] = loads[i];
+    if (tile < chunks.loads_stride)
+      chunks.loads[blockIdx.x * chunks.loads_stride + tile] = loads[i];
   }
   for (int64_t line = blockIdx.x * kChunkThreads + threadIdx.x; line < chunks.cleared_lines;
        line += gridDim.x * kChunkThreads) {

@@ -60,13 +60,7 @@ class Survey {
     const int flags = threadIdx.x < chunks.blocks ? chunks.flags[threadIdx.x] : 0;
     has_bad_index = __syncthreads_or(flags & kBadIndex);
     if (!__syncthreads_or(flags & kMayBeHeavy)) return;
-    int load = 0;
-    if (threadIdx.x < chunks.tiles) {
-#pragma unroll 32
-      for (int block = 0; block < chunks.blocks; ++block) {
-        load += chunks.loads[block * chunks.tiles + threadIdx.x];
-      }
-    }
+    const int load = load_of_my_tile(chunks);
     const bool is_heavy = load > chunks.heavy_elements;
     __shared__ int heavy_load;
     if (threadIdx.x == 0) heavy_load = 0;
@@ -120,6 +114,30 @@ class Survey {
   bool has_heavy_tiles = false;
 
  private:
+  // Borrows kSurveyBytes of the dynamic shared memory.
+  __device__ __forceinline__ static int load_of_my_tile(const Chunks& chunks) {
+    extern __shared__ uint4 survey_memory[];
+    auto* loads = reinterpret_cast<int*>(survey_memory);
+    loads[threadIdx.x] = 0;
+    __syncthreads();
+    const int vectors = chunks.loads_stride / 4;
+    const int step = geometry::kTableThreads / vectors * vectors;
+    const int count = threadIdx.x < step ? chunks.blocks * vectors : 0;
+    int4 sum{};
+#pragma unroll 8
+    for (int i = threadIdx.x; i < count; i += step) {
+      const int4 part = reinterpret_cast<const int4*>(chunks.loads)[i];
+      sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+    }
+    int* tile = loads + threadIdx.x % vectors * 4;
+    for (const int part : {sum.x, sum.y, sum.z, sum.w}) {
+      if (part != 0) atomicAdd(tile, part);
+      ++tile;
+    }
+    __syncthreads();
+    return loads[threadIdx.x];
+  }
+
   // Thread t knows these of tile t.
   int parts_ = 0;
   bool has_pool_slot_ = false;

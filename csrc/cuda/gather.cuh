@@ -95,9 +95,12 @@ struct Gather : GatherPlan {
 
   TORCHOPS_INLINE int64_t short_threads() const { return short_blocks * geometry::kGatherThreads; }
 
-  // The first blocks share the long tasks. A thread of the rest takes one item, which is a vector
-  // of a group, in each round.
-  Grid grid() const { return {dim3(long_blocks + short_blocks), geometry::kGatherThreads}; }
+  // The first blocks share the long tasks. A thread of the last ones takes one item, which is a
+  // vector of a group, in each round.
+  Grid grid() const {
+    return {dim3(greater<int64_t>(long_blocks, first_short_block + short_blocks)),
+            geometry::kGatherThreads};
+  }
 };
 
 // A sparse list leaves keys out, so a new target starts as a copy. Call this before grouping, whose

@@ -41,7 +41,7 @@ __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather
   using Place = typename Columns::Place;
   constexpr int kVector = Columns::kVector;
   const auto thread = [&] {
-    return int64_t{blockIdx.x - gather.long_blocks} * geometry::kGatherThreads + threadIdx.x;
+    return (blockIdx.x - gather.first_short_block) * geometry::kGatherThreads + threadIdx.x;
   };
   const auto groups =
       static_cast<Place>(gather.claims_groups ? gather.header->claimed.groups : gather.groups);
@@ -139,16 +139,33 @@ __device__ __forceinline__ State shuffle_xor(const State& state, int lane_mask) 
   return bit_cast<State>(words);
 }
 
+// A state for each column of a tile, from each warp or from as many other shares of the block.
+template <typename Reducer, typename Columns>
+struct BlockStates {
+  using State = typename Reducer::State;
+  static constexpr int kShares = geometry::kGatherThreads / kWarp;
+  State states[kShares][lesser(kWarp * Columns::kVector, geometry::kMaxTileColumns)];
+
+  // Thread c gets the state of column c.
+  __device__ __forceinline__ State merge(const Reducer& reducer, int shares, int columns) const {
+    __syncthreads();
+    State merged{};
+    if (threadIdx.x < columns) {
+#pragma unroll 2
+      for (int share = 0; share < shares; ++share)
+        reducer.merge(merged, states[share][threadIdx.x]);
+    }
+    return merged;
+  }
+};
+
 // Reduces the tile's rows of one chunk. Thread c gets the state of the tile's column c.
 template <typename Reducer, typename Columns>
-__device__ __forceinline__ typename Reducer::State reduce_chunk(const ScatterJob& job,
-                                                                const Gather& gather,
-                                                                const Reducer& reducer,
-                                                                const LongTile& tile) {
+__device__ __forceinline__ typename Reducer::State reduce_chunk(
+    const ScatterJob& job, const Gather& gather, const Reducer& reducer, const LongTile& tile,
+    BlockStates<Reducer, Columns>& block) {
   using State = typename Reducer::State;
   constexpr int kVector = Columns::kVector;
-  constexpr int kWarps = geometry::kGatherThreads / kWarp;
-  __shared__ State warp_states[kWarps][lesser(kWarp * kVector, geometry::kMaxTileColumns)];
 
   const int lanes = gather.tile_lanes;
   const Columns columns(threadIdx.x % lanes, lanes, tile.first_column,
@@ -165,15 +182,28 @@ __device__ __forceinline__ typename Reducer::State reduce_chunk(const ScatterJob
   if (threadIdx.x % kWarp < lanes) {
 #pragma unroll
     for (int i = 0; i < kVector; ++i)
-      warp_states[threadIdx.x / kWarp][columns[i] - tile.first_column] = states[i];
+      block.states[threadIdx.x / kWarp][columns[i] - tile.first_column] = states[i];
   }
-  __syncthreads();
-  State merged{};
-  if (threadIdx.x < tile.columns) {
-#pragma unroll 2
-    for (int warp = 0; warp < kWarps; ++warp) reducer.merge(merged, warp_states[warp][threadIdx.x]);
+  return block.merge(reducer, block.kShares, tile.columns);
+}
+
+// The same for the partial results of all the tile's chunks.
+template <typename Reducer, typename Columns>
+__device__ __forceinline__ typename Reducer::State merge_chunks(
+    const Reducer& reducer, const LongTile& tile, const typename Reducer::State* partials,
+    int stride, BlockStates<Reducer, Columns>& block) {
+  const int shares = lesser(geometry::kGatherThreads / tile.columns, block.kShares);
+  const int share = threadIdx.x / tile.columns;
+  const int column = threadIdx.x % tile.columns;
+  if (share < shares) {
+    typename Reducer::State state{};
+#pragma unroll 4
+    for (int chunk = share; chunk < tile.chunks; chunk += shares) {
+      reducer.merge(state, partials[chunk * stride + column]);
+    }
+    block.states[share][column] = state;
   }
-  return merged;
+  return block.merge(reducer, shares, tile.columns);
 }
 
 template <typename Reducer, typename Columns>
@@ -183,19 +213,16 @@ __device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather&
   using State = typename Reducer::State;
   static_assert(sizeof(State) <= geometry::partial_bytes(std::is_same_v<Value, double>));
   __shared__ LongTile tile;
-  while (take_long_tile(job, gather, tile)) {
-    State state = reduce_chunk<Reducer, Columns>(job, gather, reducer, tile);
+  __shared__ BlockStates<Reducer, Columns> block;
+  for (bool is_first = true; take_long_tile(job, gather, is_first, tile); is_first = false) {
+    State state = reduce_chunk(job, gather, reducer, tile, block);
     const bool has_column = threadIdx.x < tile.columns;
     if (tile.chunks > 1) {
       const int stride = gather.tile_lanes * Columns::kVector;
       State* partials = static_cast<State*>(gather.partials) + tile.first_partial * stride;
       if (has_column) partials[tile.chunk * stride + threadIdx.x] = state;
       if (!is_last_to_arrive(gather.arrivals + tile.first_partial, tile.chunks)) continue;
-      state = {};
-#pragma unroll 4
-      for (int chunk = 0; has_column && chunk < tile.chunks; ++chunk) {
-        reducer.merge(state, partials[chunk * stride + threadIdx.x]);
-      }
+      state = merge_chunks(reducer, tile, partials, stride, block);
     }
 
     bool proved = true;
@@ -223,10 +250,12 @@ __global__ __launch_bounds__(
                                               const Reducer reducer) {
   wait_for_previous_kernel();
   if (gather.header->fault != 0 || job.failed_earlier()) return abandon(job, blockIdx.x, gridDim.x);
-  if (blockIdx.x >= gather.long_blocks) {
-    gather_short<Reducer, Columns>(job, gather, reducer);
-  } else if (gather.header->tasks > 0) {
+  if (blockIdx.x < gather.long_blocks && gather.header->tasks > 0) {
     gather_long<Reducer, Columns>(job, gather, reducer);
+  }
+  if (blockIdx.x - gather.first_short_block >= 0 &&
+      blockIdx.x - gather.first_short_block < gather.short_blocks) {
+    gather_short<Reducer, Columns>(job, gather, reducer);
   }
 }
 

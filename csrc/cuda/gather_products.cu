@@ -32,7 +32,7 @@ __device__ void multiply_long_groups(const ScatterJob& job, const Gather& gather
   __shared__ LongTile tile;
   __shared__ typename Product<T>::Wide subtrees[kGatherThreads];
   const int lanes = gather.tile_lanes;
-  while (take_long_tile(job, gather, tile)) {
+  for (bool is_first = true; take_long_tile(job, gather, is_first, tile); is_first = false) {
     const int64_t terms = tile.end - tile.begin + job.include_self;
     const int64_t run = int64_t{1} << bit_width((terms - 1) / (kGatherThreads / lanes));
     const int64_t first = threadIdx.x / lanes * run;

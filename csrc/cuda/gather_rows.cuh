@@ -152,12 +152,14 @@ inline __device__ __noinline__ void describe_long_tile(const ScatterJob& job, co
 }
 
 // Claims the next tile for the whole block; `tile` is in shared memory. False when none is left.
+// A block's first is its own, which saves it a wait.
 __device__ __forceinline__ bool take_long_tile(const ScatterJob& job, const Gather& gather,
-                                               LongTile& tile) {
+                                               bool is_first, LongTile& tile) {
   __syncthreads();
   bool found = false;
   if (threadIdx.x == 0) {
-    const auto number = static_cast<int64_t>(atomicAdd(&gather.header->next_task, 1));
+    const int64_t number =
+        is_first ? blockIdx.x : gather.long_blocks + atomicAdd(&gather.header->next_task, 1);
     found = number < static_cast<int64_t>(gather.header->tasks) * gather.tiles;
     if (found) describe_long_tile(job, gather, number, tile);
   }

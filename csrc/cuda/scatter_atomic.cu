@@ -23,9 +23,13 @@ struct SumCache {
   uint32_t tags[kEntries];  // the element's offset + 1, or 0
   int32_t words[Cell::kWords * kEntries];
 
+  // Spelled out: in a kernel with a fence, atomicAdd would send the old value back.
   __device__ __forceinline__ static void add_to_target(Bits* target, Bits term) {
-    using Word = std::conditional_t<sizeof(Bits) == 8, unsigned long long, unsigned>;
-    atomicAdd(reinterpret_cast<Word*>(target), Word{term});
+    if constexpr (sizeof(Bits) == 8) {
+      asm volatile("red.global.add.u64 [%0], %1;" : : "l"(target), "l"(term));
+    } else {
+      asm volatile("red.global.add.u32 [%0], %1;" : : "l"(target), "r"(term));
+    }
   }
 
   __device__ __forceinline__ void add(Bits* target, uint32_t offset, Bits term) {

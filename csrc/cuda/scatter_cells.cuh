@@ -97,11 +97,9 @@ struct FloatSumCell {
   __device__ __forceinline__ T result(const Stored* cell, int plane, T self, int64_t count,
                                       SumRule rule, uint32_t used) const {
     BoundedSum<T> sum{};
-    // Few digits are used, so visiting those beats testing all.
-    const uint32_t digit_bits = used & ((1U << ceil_div(kDigits, kDigitsPerBit)) - 1);
-    const int end = lesser((32 - __clz(digit_bits)) * kDigitsPerBit, kDigits);
-#pragma unroll 1
-    for (int digit = greater(__ffs(digit_bits) - 1, 0) * kDigitsPerBit; digit < end; ++digit) {
+#pragma unroll(sizeof(T) == 8 ? kDigitsPerBit : kDigits)
+    for (int digit = 0; digit < kDigits; ++digit) {
+      if (is_unused(digit, used)) continue;
       const auto word = static_cast<double>(cell[digit * plane]);
       const int exponent = Format<T>::kQuantum + digit * kDigitBits;
       if constexpr (sizeof(T) < 8) {
