@@ -1,5 +1,7 @@
 #include "core/scatter_plan.h"
 
+#include <algorithm>
+
 #include "core/scatter_strategies.h"
 #include "core/thresholds.h"
 
@@ -29,18 +31,24 @@ int64_t outputs_of(const ScatterProblem& problem) { return problem.index.keys() 
 
 bool one_launch_pays(const ScatterProblem& problem, const OwnedPlan& plan, bool has_atomic,
                      DeviceLimits limits) {
-  if (has_atomic && outputs_of(problem) > kOwnedMaxIntegerOutputs) return false;
-  const int64_t most_for_a_block =
-      plan.column_tiles > 1 ? kOwnedMaxBlockElementsOfWideRows : kOwnedMaxBlockElements;
+  if (has_atomic && (problem.in_place || outputs_of(problem) > kOwnedMaxIntegerOutputs))
+    return false;
+  const bool is_narrow = problem.width > 1 && plan.column_tiles == 1;
   return plan.scans_all &&
          plan.key_tiles * plan.column_tiles <= kOwnedMaxWaves * limits.multiprocessors &&
          elements_of(problem) <= kOwnedMaxElements &&
-         problem.index.updates() * plan.tile_columns <= most_for_a_block;
+         (!(is_narrow || has_atomic) || problem.index.updates() <= kOwnedMaxContestedUpdates);
 }
 
-bool atomics_pay(const ScatterProblem& problem, bool has_table) {
+int64_t bytes_of_one_replica(const TablePlan& plan) { return plan.shared_bytes / plan.replicas; }
+
+bool atomics_pay(const ScatterProblem& problem, const TablePlan* table) {
   const int64_t elements = elements_of(problem);
-  if (has_table) return elements < kAtomicMaxElementsOfFewSlots;
+  if (table != nullptr) {
+    return elements < std::clamp(kAtomicMaxElementsPerTableByte * bytes_of_one_replica(*table),
+                                 problem.in_place ? kAtomicElementsOfOneLaunch : 0,
+                                 kAtomicMaxElementsOfFewSlots);
+  }
   const ScatterIndex& index = problem.index;
   if (elements < kAtomicMaxElements) return true;
   if (problem.width > kAtomicMaxNarrowWidth)
@@ -50,7 +58,7 @@ bool atomics_pay(const ScatterProblem& problem, bool has_table) {
 }
 
 bool table_pays(const ScatterProblem& problem, const TablePlan& plan, bool can_own_rows) {
-  return elements_of(problem) >= kTableMinElementsPerByte * (plan.shared_bytes / plan.replicas) &&
+  return elements_of(problem) >= kTableMinElementsPerByte * bytes_of_one_replica(plan) &&
          (!can_own_rows || problem.index.length * problem.index.inner > kTableMinRowUpdates);
 }
 
@@ -101,9 +109,10 @@ ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
   const auto atomic = plan_atomic(problem, limits);
   if (owned && one_launch_pays(problem, *owning, atomic.has_value(), limits)) return *owned;
   const auto table = plan_table(problem, limits);
-  if (atomic && atomics_pay(problem, table.has_value())) return *atomic;
+  const auto* tabling = table ? &std::get<TablePlan>(table->strategy) : nullptr;
+  if (atomic && atomics_pay(problem, tabling)) return *atomic;
   const bool owns_rows = owned && owning_rows_pays(problem, *owning);
-  if (table && table_pays(problem, std::get<TablePlan>(table->strategy), owns_rows)) return *table;
+  if (table && table_pays(problem, *tabling, owns_rows)) return *table;
   if (owns_rows) return *owned;
   if (problem.index.updates() <=
       (problem.width == 1 ? kCountedFirstScalars : kCountedFirstUpdates)) {

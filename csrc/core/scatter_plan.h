@@ -101,6 +101,7 @@ struct SortedPlan {
   GatherPlan gather;
   SortLayout sort;
   bool carries_values;  // the payload is the element itself, not the update's number
+  bool reduces_runs;    // most results are written without being listed as groups
   int64_t bounds_at;
 };
 

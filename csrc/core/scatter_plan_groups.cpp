@@ -247,17 +247,22 @@ std::optional<ScatterPlan> plan_binned(const ScatterProblem& problem, DeviceLimi
 
 ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits) {
   const ScatterIndex& index = problem.index;
-  const bool sparse = is_sparse_once_sorted(problem);
+  SortedPlan plan{};
+  plan.reduces_runs = combine_of(problem) != Combine::Product && can_carry_values(problem) &&
+                      !needs_wide_groups(index) &&
+                      index.updates() <= kRunsMaxUpdatesPerKey * index.keys();
+  const bool sparse = plan.reduces_runs || is_sparse_once_sorted(problem);
   const int64_t groups = sparse ? index.updates() : index.keys();
   ScratchLayout scratch;
-  SortedPlan plan{};
   plan.gather = plan_gather(problem, limits, sparse, groups, scratch);
   plan.sort = plan_sort(index, scratch);
   const int word_bytes = plan.sort.wide ? 8 : 4;
   plan.carries_values = can_carry_values(problem) && size_of(problem.dtype) <= word_bytes;
-  plan.bounds_at = scratch.add((sparse ? 2 * groups : groups + 1) * word_bytes);
+  plan.bounds_at =
+      scratch.add((sparse && !plan.reduces_runs ? 2 * groups : groups + 1) * word_bytes);
   // Clearing, keys, bounds and long groups; the sort's histogram, scan and a pass for each byte.
-  const int launches = 7 + static_cast<int>(ceil_div(bit_width(index.keys() - 1), 8));
+  const int launches =
+      (plan.reduces_runs ? 6 : 7) + static_cast<int>(ceil_div(bit_width(index.keys() - 1), 8));
   return {{"sorted", launches + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
 }
 

@@ -11,10 +11,9 @@ namespace torchops::thresholds {
 inline constexpr int64_t kOwnedMaxScannedUpdates = 32768;
 // Less where finding an update's row takes divisions.
 inline constexpr int64_t kOwnedMaxScannedUpdatesOfRows = 16384;
-// A skewed index leaves every update to the blocks that own its slot, so the elements of each are
-// limited; less tightly where a wide row keeps many blocks busy.
-inline constexpr int64_t kOwnedMaxBlockElements = 1 << 16;
-inline constexpr int64_t kOwnedMaxBlockElementsOfWideRows = 1 << 18;
+// A skewed index leaves every update to the blocks that own its slot. That is worth the risk for
+// fewer updates if one block takes the whole of a row, or if `atomic` could run the call.
+inline constexpr int64_t kOwnedMaxContestedUpdates = 20480;
 // Integer cells are small, so many fit in two waves; but `atomic` need not visit them.
 inline constexpr int64_t kOwnedMaxIntegerOutputs = 1 << 20;
 // A gather reads more elements than this faster.
@@ -30,12 +29,16 @@ inline constexpr int64_t kOwnedMinRows = 32;
 // A table visits every output, which a gather need not.
 inline constexpr int64_t kOwnedMaxKeysPerUpdate = 16;
 
-// Atomics on the target cost least to start, and most for each element. Beyond these sizes they
-// are kept for targets in which a table or a group would find too few updates to combine.
-inline constexpr int64_t kAtomicMaxElementsOfFewSlots = 3 << 19;
-inline constexpr int64_t kAtomicMaxElements = 6 << 20;
+// Atomics on the target cost least to start, and most for each element. Where a table fits, they
+// are kept until it has this many elements for each of its bytes, or this many in all; in place, at
+// least while they take no longer than the table's second launch.
+inline constexpr int64_t kAtomicMaxElementsPerTableByte = 48;
+inline constexpr int64_t kAtomicMaxElementsOfFewSlots = 9 << 17;
+inline constexpr int64_t kAtomicElementsOfOneLaunch = 1 << 19;
+// Elsewhere, beyond this size, for targets in which a group would find too few updates to combine.
+inline constexpr int64_t kAtomicMaxElements = 3 << 20;
 inline constexpr int64_t kAtomicMaxNarrowWidth = 8;
-inline constexpr int64_t kAtomicMaxScalarsPerKey = 4;
+inline constexpr int64_t kAtomicMaxScalarsPerKey = 2;
 inline constexpr int64_t kAtomicMaxNarrowRowsPerKey = 16;
 inline constexpr int64_t kAtomicMinWideKeysPerUpdate = 4;
 // Wider slabs would leave a block too few rows to collect a busy one's updates.
@@ -84,6 +87,9 @@ inline constexpr int64_t kCountedMaxLocalKeys = 8192;
 inline constexpr int64_t kBinnedMaxKeysPerUpdate = 32;
 // Splitting a tile takes three barriers, which a smaller one does not repay.
 inline constexpr int kBinnedMinHeavyUpdates = 1 << 14;
+
+// One thread reduces a run of sorted scalars, so longer runs leave most of its warp idle.
+inline constexpr int64_t kRunsMaxUpdatesPerKey = 4;
 
 // With more keys than this for each update, only the keys that occur become groups. Out of place
 // that takes a copy first, so it starts later.

@@ -44,8 +44,15 @@ struct GatherHeader {
   int32_t fault, partials, redo;
 };
 
+// Sorted scalars whose runs are still to be listed. Each list has room for a group for each update.
+struct Runs {
+  const uint32_t* sorted_keys;
+  uint32_t *keys, *begin, *end;
+};
+
 struct Gather : GatherPlan {
   GroupList list{};
+  Runs runs{};  // if given, `list` refers to its lists
   // A gather that starts during the last kernel gets the cache which that one's shared memory left.
   bool starts_early = false;
   bool claims_groups = false;  // the header has their number, and `groups` is only a bound

@@ -11,7 +11,7 @@ template <typename Bits>
 struct IntegerSumReducer {
   using Value = Bits;
   using State = Register<Bits>;
-  static constexpr bool kIsFloatSum = false;
+  static constexpr bool kIsFloatSum = false, kNeedsUpdates = false;
   bool is_signed;
 
   __device__ __forceinline__ void add(State& state, Bits term, int64_t) const { state += term; }
@@ -29,7 +29,7 @@ template <typename Bits>
 struct ExtremeReducer {
   using Value = Bits;
   using State = Register<Bits>;
-  static constexpr bool kIsFloatSum = false;
+  static constexpr bool kIsFloatSum = false, kNeedsUpdates = false;
   Ordering<Bits> ordering;
 
   __device__ __forceinline__ void add(State& state, Bits term, int64_t) const {
@@ -56,7 +56,7 @@ struct PickReducer {
     uint64_t rank;  // breaks ties; larger wins
     Register<Bits> key;
   };
-  static constexpr bool kIsFloatSum = false;
+  static constexpr bool kIsFloatSum = false, kNeedsUpdates = true;
   Ordering<Bits> ordering;
   bool takes_last;
 

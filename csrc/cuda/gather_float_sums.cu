@@ -11,7 +11,7 @@ template <typename T>
 struct FloatSumReducer {
   using Value = T;
   using State = BoundedSum<T>;
-  static constexpr bool kIsFloatSum = true;
+  static constexpr bool kIsFloatSum = true, kNeedsUpdates = false;
 
   __device__ __forceinline__ void add(State& state, T term, int64_t) const { state.add(term); }
 

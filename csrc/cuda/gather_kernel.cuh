@@ -7,6 +7,7 @@
 // A Reducer has a Value and a State, which starts as zeros, and:
 //   add(state, value, update)    merge(state, other)
 //   finish(job, state, self, count, key, column, result)
+// Only if kNeedsUpdates does it read `update`.
 // If kIsFloatSum, finish may return false, and the output is redone exactly; add_one(self, term) is
 // then a shortcut for a group of one.
 #pragma once
@@ -14,6 +15,7 @@
 #include "cuda/gather.cuh"
 #include "cuda/gather_exact.cuh"
 #include "cuda/gather_rows.cuh"
+#include "cuda/runs.cuh"
 
 namespace torchops::cuda {
 
@@ -45,6 +47,7 @@ __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather
   };
   const auto groups =
       static_cast<Place>(gather.claims_groups ? gather.header->claimed.groups : gather.groups);
+  if (groups == 0) return;
   const auto lanes = static_cast<Place>(gather.vectors);
   const auto describe = [&](Place number) -> ShortGroup<Place> {
     const GroupList& list = gather.list;
@@ -263,6 +266,12 @@ template <typename Reducer>
 void launch_gather(const ScatterJob& job, const Gather& gather, const Reducer& reducer,
                    const Context& context) {
   using Value = typename Reducer::Value;
+  if constexpr (!Reducer::kNeedsUpdates) {
+    if (gather.runs.sorted_keys != nullptr) {
+      const Grid grid{dim3(ceil_div(job.index.updates(), kRunThreads * kRunBatch)), kRunThreads};
+      launch<reduce_short_runs<Reducer>>(context, grid, job, gather, reducer);
+    }
+  }
   const auto run_with = [&]<typename Columns>(std::type_identity<Columns>) {
     constexpr auto kKernel = gather_kernel<Reducer, Columns>;
     if (gather.starts_early)

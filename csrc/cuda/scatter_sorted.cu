@@ -6,6 +6,7 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "cuda/gather.cuh"
+#include "cuda/runs.cuh"
 #include "cuda/scatter.h"
 
 namespace torchops::cuda {
@@ -57,20 +58,6 @@ __global__ void make_pairs(const __grid_constant__ KeyReader reader, Payload pay
   }
 }
 
-// The first place in [begin, end) whose key is not below `key`.
-template <typename Word>
-__device__ __forceinline__ Word lower_bound(const Word* keys, Word begin, Word end, Word key) {
-  while (begin < end) {
-    const Word middle = (begin + end) / 2;
-    if (__ldg(keys + middle) < key) {
-      begin = middle + 1;
-    } else {
-      end = middle;
-    }
-  }
-  return begin;
-}
-
 // Finds the offsets of the keys 0, spacing, 2 × spacing, ... and of `last_key`.
 template <typename Word>
 __global__ void find_landmarks(const Word* keys, Word updates, Word last_key, Word spacing,
@@ -96,16 +83,9 @@ template <typename Word>
 __global__ void find_run_ends(const Word* keys, Word updates, Word* begins, Word* ends) {
   const int64_t place = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (place >= updates) return;
-  const Word key = keys[place];
   begins[place] = place;
-  if (place > 0 && keys[place - 1] == key) {
-    ends[place] = place;
-    return;
-  }
-  int64_t reach = 1;
-  while (place + reach < updates && keys[place + reach] == key) reach *= 2;
-  ends[place] = lower_bound<Word>(keys, place + reach / 2 + 1,
-                                  lesser<int64_t>(place + reach, updates), key + 1);
+  const bool starts_run = place == 0 || keys[place - 1] != keys[place];
+  ends[place] = starts_run ? end_of_run<Word>(keys, updates, place) : place;
 }
 
 Grid grid_of(int64_t threads) { return {dim3(ceil_div(threads, kThreads)), kThreads}; }
@@ -141,7 +121,7 @@ SortedPairs<Word> sort_updates(const ScatterIndex& index, Payload payload, const
   check(cub::DeviceRadixSort::SortPairs(scratch.at<void>(layout.work_at), work_bytes, keys,
                                         payloads, static_cast<Word>(index.updates()),
                                         greater(bits - leading_bits, 0), bits, context.stream));
-  return {keys.Current(), payloads.Current()};
+  return {keys.Current(), payloads.Current(), keys.Alternate(), payloads.Alternate()};
 }
 
 template <typename Word>
@@ -167,6 +147,15 @@ void sort_and_gather(ScatterJob job, const SortedPlan& plan, Scratch scratch,
   }
   Word* bounds = scratch.at<Word>(plan.bounds_at);
   const auto updates = static_cast<Word>(job.index.updates());
+  if constexpr (!kWide) {
+    if (plan.reduces_runs) {
+      const Runs& runs =
+          gather.runs = {sorted.keys, sorted.spare_keys, sorted.spare_payloads, bounds};
+      gather.list = {{runs.keys, false}, {runs.begin, false}, {runs.end, false}, order};
+      gather.claims_groups = true;
+      return gather_groups(job, gather, context);
+    }
+  }
   if (gather.sparse) {
     launch<find_run_ends<Word>>(context, grid_of(updates), sorted.keys, updates, bounds,
                                 bounds + updates);
