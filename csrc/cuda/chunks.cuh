@@ -48,7 +48,8 @@ void sort_chunks(const ScatterJob& job, const Chunks& chunks, Scratch scratch,
                  int64_t cleared_bytes, const Context& context);
 
 // A block's share: the chunks part, part + parts, ... of a tile. None if parts is 0.
-struct Share {
+// Aligned, or its load from shared memory would take in a word that another thread writes.
+struct alignas(16) Share {
   int tile, part, parts;
   int pool_slot;  // negative unless the tile has more than split_elements
 };
