@@ -53,9 +53,17 @@ class AdjacentColumns {
     return *reinterpret_cast<const Raw*>(from);
   }
 
-  // For memory that no kernel in flight writes.
+  // For memory that no kernel in flight writes. Whole vectors that are read once bypass the nearest
+  // cache, whose lines would otherwise limit the loads in flight.
+  template <bool kIsReadOnce>
   __device__ __forceinline__ Raw load_constant(const T* from, const Rows&) const {
-    if constexpr (kCount > 1) {
+    if constexpr (kIsReadOnce && std::is_same_v<Raw, uint4>) {
+      uint4 raw;
+      asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(raw.x), "=r"(raw.y), "=r"(raw.z), "=r"(raw.w)
+                   : "l"(from));
+      return raw;
+    } else if constexpr (kCount > 1) {
       return __ldg(reinterpret_cast<const Raw*>(from));
     } else if constexpr (sizeof(T) == alignof(T)) {
       return bit_cast<T>(__ldg(reinterpret_cast<const BitsOf<T>*>(from)));
@@ -105,6 +113,7 @@ class SpacedColumns {
     return row;
   }
 
+  template <bool>
   __device__ __forceinline__ Raw load_constant(const T* from, const Rows& rows) const {
     Row row{};
 #pragma unroll

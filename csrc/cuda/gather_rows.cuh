@@ -49,7 +49,7 @@ class RowReader {
 
   // The same for one place, of a problem that is not fused.
   __device__ __forceinline__ typename Columns::Row read_one(const Columns& columns, Place next) {
-    const auto loaded = columns.load_constant(
+    const auto loaded = columns.template load_constant<true>(
         row_at(columns.start(job_.src), updates_[0], job_.src.row_stride), job_.src);
     aim(next);
     return Columns::unpack(loaded);
@@ -84,7 +84,8 @@ class RowReader {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (has(i))
-          loaded[i] = columns.load_constant(row_at(source, rows[i], job_.src.row_stride), job_.src);
+          loaded[i] = columns.template load_constant<!kFused>(
+              row_at(source, rows[i], job_.src.row_stride), job_.src);
       }
       more = count > kBatch * step_;
       first += kBatch * step_;
