@@ -172,7 +172,7 @@ void flag_bad_index(const ScatterIndex& index, int32_t* flag, const Context& con
 template <typename Word>
 struct SortedPairs {
   Word *keys, *payloads;
-  Word *spare_keys, *spare_payloads;  // as long, and free for other uses
+  Word* spare[3];  // two or three arrays as long, which are free for other uses
 };
 
 // The keys and numbers of the updates, in the order of the keys' leading byte. A bad index sets

@@ -37,7 +37,8 @@ struct Payload {
   }
 };
 
-// A batch with a bad index gets the key 0, which keeps every later step in range.
+// A batch with a bad index gets the key 0, which keeps every later step in range. `payloads` may be
+// null.
 template <typename Word>
 __global__ void make_pairs(const __grid_constant__ KeyReader reader, Payload payload, Word* keys,
                            Word* payloads, int32_t* flag) {
@@ -54,7 +55,7 @@ __global__ void make_pairs(const __grid_constant__ KeyReader reader, Payload pay
   for (int i = 0; i < kBatch; ++i) {
     if (!batch.has(i)) continue;
     keys[batch.first + i * kThreads] = good ? my_keys[i] : 0;
-    payloads[batch.first + i * kThreads] = my_payloads[i];
+    if (payloads != nullptr) payloads[batch.first + i * kThreads] = my_payloads[i];
   }
 }
 
@@ -105,23 +106,45 @@ void find_offsets(const Word* keys, const ScatterIndex& index, Word* offsets,
 }
 
 template <typename Word>
+void launch_make_pairs(const ScatterIndex& index, Payload payload, Word* keys, Word* payloads,
+                       int32_t* flag, const Context& context) {
+  launch<make_pairs<Word>>(context, grid_of(ceil_div(index.updates(), kBatch)), KeyReader(index),
+                           payload, keys, payloads, flag);
+}
+
+template <typename Word>
+Word* sort_array(const SortLayout& layout, Scratch scratch, int i) {
+  return scratch.at<Word>(layout.arrays_at + i * layout.array_bytes);
+}
+
+template <typename Word>
 SortedPairs<Word> sort_updates(const ScatterIndex& index, Payload payload, const SortLayout& layout,
                                Scratch scratch, int32_t* flag, const Context& context,
                                int leading_bits = 64) {
-  const auto array = [&](int i) {
-    return scratch.at<Word>(layout.arrays_at + i * layout.array_bytes);
-  };
+  const auto array = [&](int i) { return sort_array<Word>(layout, scratch, i); };
   cub::DoubleBuffer<Word> keys(array(0), array(1));
   cub::DoubleBuffer<Word> payloads(array(2), array(3));
-  launch<make_pairs<Word>>(context,
-                           grid_of(ceil_div(index.updates(), kThreads * kBatch) * kThreads),
-                           KeyReader(index), payload, keys.Current(), payloads.Current(), flag);
+  launch_make_pairs(index, payload, keys.Current(), payloads.Current(), flag, context);
   size_t work_bytes = layout.work_bytes;
   const int bits = bit_width(index.keys() - 1);
   check(cub::DeviceRadixSort::SortPairs(scratch.at<void>(layout.work_at), work_bytes, keys,
                                         payloads, static_cast<Word>(index.updates()),
                                         greater(bits - leading_bits, 0), bits, context.stream));
-  return {keys.Current(), payloads.Current(), keys.Alternate(), payloads.Alternate()};
+  return {keys.Current(), payloads.Current(), {keys.Alternate(), payloads.Alternate()}};
+}
+
+// The same for scalars that lie in src as words, which CUB can read from there. It then needs a
+// fifth array for its result, and takes two of the others with its work space, which follows them.
+template <typename Word>
+SortedPairs<Word> sort_words(const ScatterJob& job, const SortLayout& layout, Word* payloads,
+                             Scratch scratch, int32_t* flag, const Context& context) {
+  const auto array = [&](int i) { return sort_array<Word>(layout, scratch, i); };
+  launch_make_pairs<Word>(job.index, {}, array(0), nullptr, flag, context);
+  size_t work_bytes = 2 * layout.array_bytes + layout.work_bytes;
+  check(cub::DeviceRadixSort::SortPairs(
+      array(2), work_bytes, array(0), array(1), static_cast<const Word*>(job.src.data), payloads,
+      static_cast<Word>(job.index.updates()), 0, bit_width(job.index.keys() - 1), context.stream));
+  return {array(1), payloads, {array(0), array(2), array(3)}};
 }
 
 template <typename Word>
@@ -137,20 +160,27 @@ void sort_and_gather(ScatterJob job, const SortedPlan& plan, Scratch scratch,
         &gather.header->fault, context);
   }
   const Payload payload = plan.carries_values ? Payload{job.src, job.element_bytes} : Payload{};
+  Word* bounds = scratch.at<Word>(plan.bounds_at);
+  int32_t* flag = &gather.header->fault;
+  const bool has_words =
+      plan.reduces_runs && job.element_bytes == sizeof(Word) && job.src.row_stride == 1;
   const SortedPairs<Word> sorted =
-      sort_updates<Word>(job.index, payload, plan.sort, scratch, &gather.header->fault, context);
+      has_words ? sort_words(job, plan.sort, bounds, scratch, flag, context)
+                : sort_updates<Word>(job.index, payload, plan.sort, scratch, flag, context);
 
   IntArray order{sorted.payloads, kWide};
   if (plan.carries_values) {
     order = {};
     job.src = {sorted.payloads, static_cast<int>(sizeof(Word)) / job.element_bytes, 1};
   }
-  Word* bounds = scratch.at<Word>(plan.bounds_at);
   const auto updates = static_cast<Word>(job.index.updates());
   if constexpr (!kWide) {
     if (plan.reduces_runs) {
-      const Runs& runs =
-          gather.runs = {sorted.keys, sorted.spare_keys, sorted.spare_payloads, bounds};
+      const Runs runs{sorted.keys, sorted.spare[0], sorted.spare[1],
+                      has_words ? sorted.spare[2] : bounds};
+      gather.runs = runs;
+      // The copy has the old values too, and writing part of a sector reads it anyway.
+      if (job.self.data != nullptr) job.self = job.out;
       gather.list = {{runs.keys, false}, {runs.begin, false}, {runs.end, false}, order};
       gather.claims_groups = true;
       return gather_groups(job, gather, context);
