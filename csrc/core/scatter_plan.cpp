@@ -88,7 +88,11 @@ bool slabs_pay(const ScatterProblem& problem, const SlabPlan& plan) {
 
 }  // namespace
 
-ScatterPlan plan_by_grouping(const ScatterProblem& problem, DeviceLimits limits) {
+ScatterPlan plan_by_grouping(const ScatterProblem& problem, DeviceLimits limits,
+                             std::string_view forced) {
+  if (forced == "counted" || forced == "binned" || forced == "sorted") {
+    if (const auto plan = plan_forced(problem, limits, forced)) return *plan;
+  }
   const ScatterIndex& index = problem.index;
   if (index.updates() <= kCountedMaxUpdates) {
     if (const auto plan = plan_counted(problem, limits)) return *plan;
@@ -123,7 +127,7 @@ ScatterPlan plan_scatter(const ScatterProblem& problem, DeviceLimits limits,
     const auto slabs = plan_slabs(problem, limits);
     if (slabs && slabs_pay(problem, std::get<SlabPlan>(slabs->strategy))) return *slabs;
   }
-  return plan_by_grouping(problem, limits);
+  return plan_by_grouping(problem, limits, {});
 }
 
 }  // namespace torchops

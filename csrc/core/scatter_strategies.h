@@ -50,6 +50,8 @@ ScatterPlan plan_grouped(const ScatterProblem& problem, DeviceLimits limits);
 
 // The best of `counted`, `binned` and `sorted`, which unlike the tables read source rows and
 // weights.
-ScatterPlan plan_by_grouping(const ScatterProblem& problem, DeviceLimits limits);
+// `forced` counts only if it names one of them.
+ScatterPlan plan_by_grouping(const ScatterProblem& problem, DeviceLimits limits,
+                             std::string_view forced);
 
 }  // namespace torchops

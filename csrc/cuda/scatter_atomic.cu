@@ -4,7 +4,7 @@
 // The index is checked on the way. Integers wrap, so after a bad one the caller's target is
 // restored by taking every update back.
 //
-// Chosen when a table would cost more than the updates.
+// Chosen for all but the smallest calls, unless many updates meet in each slot of a large one.
 #include "cuda/scatter_cells.cuh"
 #include "cuda/staged_launch.cuh"
 

@@ -3,7 +3,7 @@
 // stand for its group, so that time and scratch follow the updates. Few keys are first counted by
 // each block in shared memory.
 //
-// Chosen for wide rows or a huge target, up to kCountedMaxUpdates.
+// Chosen up to kCountedMaxUpdates, for wide rows or where most slots get nothing.
 #include <cub/block/block_scan.cuh>
 
 #include "cuda/count_in_block.cuh"

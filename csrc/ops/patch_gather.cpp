@@ -51,11 +51,7 @@ at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const Terms& terms,
       .source_op = source_op};
   CudaCall call(table.device());
   if constexpr (kWithCuda) {
-    const DeviceLimits limits = call.context().limits;
-    const std::string_view forced = forced_strategy();
-    const ScatterPlan plan = forced == "counted" || forced == "binned" || forced == "sorted"
-                                 ? plan_scatter(problem, limits, forced)
-                                 : plan_by_grouping(problem, limits);
+    const ScatterPlan plan = plan_by_grouping(problem, call.context().limits, forced_strategy());
     cuda::scatter(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
   }
   call.finish();
