@@ -214,7 +214,7 @@ def test_hard_sums(compare, device, scaled, workload, kind):
     harden, limit = HARD_DATA[kind]
     peers = {"normal": lambda: torchops.reduce_axis(normal, dim)}
     row = compare_sums(compare, harden(normal, dim), dim, peers=peers)
-    row.require("time over normal data's", row.ours / row.peers["normal"], at_most=limit)
+    row.require("time over normal data's", row.ours / row.peers["normal"], at_most=limit, on=device)
 
 
 @over([Workload(TALL, 0), Workload(TALL, 1), Workload((1 << 28,), 0)])
@@ -222,7 +222,7 @@ def test_reduction_growth(compare, device, scaled, workload):
     x, dim = workload.make(device, scaled), workload.dim
     tenth = x[: len(x) // 10]
     row = compare_sums(compare, x, dim, peers={"tenth": lambda: torchops.reduce_axis(tenth, dim)})
-    row.require("time over a tenth's", row.ours / row.peers["tenth"], at_most=12)
+    row.require("time over a tenth's", row.ours / row.peers["tenth"], at_most=12, on=device)
     if device == "cuda":
         row.require("scratch", row.scratch["torchops"], at_most=12 * row.scratch["tenth"])
 

@@ -111,7 +111,9 @@ def test_hard_data(compare, device, scaled, name, kind):
     row = compare_sums(
         compare, target, *make(target, rows, normal), normal=sum_of(target, rows, normal)
     )
-    row.require("time over normal data's", row.ours / row.peers["normal"], at_most=allowed)
+    row.require(
+        "time over normal data's", row.ours / row.peers["normal"], at_most=allowed, on=device
+    )
 
 
 @pytest.mark.parametrize("name", [*REPRESENTATIVE, "scalar-zipf", "scalar-100m"])
@@ -120,7 +122,7 @@ def test_growth(compare, device, scaled, name):
     slots = whole.slots // 10 if whole.slots > 1000 else whole.slots
     tenth = whole._replace(updates=whole.updates // 10, slots=slots)
     row = compare_sums(compare, *whole.make(device), tenth=sum_of(*tenth.make(device)))
-    row.require("time over a tenth's", row.ours / row.peers["tenth"], at_most=12)
+    row.require("time over a tenth's", row.ours / row.peers["tenth"], at_most=12, on=device)
     if device == "cuda":
         row.require("scratch MB", row.megabytes, at_most=max(12 * row.scratch["tenth"] / 1e6, 1))
 
