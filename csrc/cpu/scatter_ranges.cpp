@@ -2,6 +2,7 @@
 // which one thread takes through one table.
 #include <bit>
 
+#include "core/scatter_parts.h"
 #include "core/thresholds.h"
 #include "cpu/scatter.h"
 #include "cpu/scatter_keys.h"
@@ -11,20 +12,6 @@
 
 namespace torchops::cpu {
 namespace {
-
-Rows rows_from(const Rows& rows, int64_t first, DType type) {
-  if (rows.data == nullptr) return rows;
-  return {static_cast<char*>(rows.data) + first * rows.row_stride * size_of(type), rows.row_stride,
-          rows.column_stride};
-}
-
-// The same problem with its target starting at `key`.
-ScatterProblem target_from(const ScatterProblem& problem, int64_t key) {
-  ScatterProblem part = problem;
-  part.self = rows_from(problem.self, key, problem.dtype);
-  part.out = rows_from(problem.out, key, problem.dtype);
-  return part;
-}
 
 // A copied update is its slot within its range, as an int32, and then its aligned row.
 int64_t slot_bytes(const ScatterProblem& problem) { return greater(size_of(problem.dtype), 4); }
@@ -49,12 +36,7 @@ bool scatter_slices(const ScatterProblem& problem, int workers) {
   std::vector<Table> tables(workers);
   std::atomic<bool> in_range{true};
   run_tasks(ceil_div(index.outer, slices), workers, [&](int64_t task, int worker) {
-    const int64_t first = task * slices;
-    ScatterProblem part = target_from(problem, first * index.slots * index.inner);
-    part.src = rows_from(problem.src, first * index.length * index.inner, problem.dtype);
-    part.index.outer = lesser(slices, index.outer - first);
-    part.index.values.data = static_cast<const char*>(index.values.data) +
-                             first * index.outer_stride * (index.values.wide ? 8 : 4);
+    const ScatterProblem part = outer_rows(problem, task * slices, slices);
     if (!run_tables(part, {&tables[worker], 1})) in_range = false;
   });
   return in_range;

@@ -3,6 +3,7 @@
 // is checked first, since one slab writes before the next is read.
 //
 // Chosen for a full index whose rows are too long for `owned`.
+#include "core/scatter_parts.h"
 #include "cuda/scatter.h"
 #include "cuda/scatter_job.cuh"
 
@@ -16,20 +17,9 @@ void run(const ScatterJob& job, const SlabPlan& plan, Scratch scratch, const Con
   const ScatterIndex& index = job.index;
   check_index(job.op, index, 0, flag, context);
 
-  const auto from_row = [&](Rows rows, int64_t row) {
-    if (rows.data != nullptr)
-      rows.data = static_cast<char*>(rows.data) + row * rows.row_stride * job.element_bytes;
-    return rows;
-  };
   for (int64_t first = 0; first < index.outer; first += plan.rows) {
-    ScatterProblem slab = job;
+    ScatterProblem slab = outer_rows(job, first, plan.rows);
     slab.prior_fault = flag;
-    slab.index.outer = lesser(plan.rows, index.outer - first);
-    slab.index.values.data = static_cast<const char*>(index.values.data) +
-                             first * index.outer_stride * (index.values.wide ? 8 : 4);
-    slab.src = from_row(job.src, first * index.length * index.inner);
-    slab.self = from_row(job.self, first * index.slots * index.inner);
-    slab.out = from_row(job.out, first * index.slots * index.inner);
     run(ScatterJob(slab, context), plan.slab, scratch, context);
   }
 }
