@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from exact import FLOATS, assert_same_bytes, make_data
+from exact import FLOATS, assert_same_bytes, make_data, raises_index_error
 from scatter_reference import STRATEGIES
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -55,29 +55,17 @@ def test_unwritten_zeros_give_the_bits_of_written_ones(routed, dtype, rows, shap
                 assert_same_bytes(result, reduce_into_zeros(rows, index, src, reduce, include_self))
 
 
-def raises_index_error(call, match):
-    with pytest.raises(IndexError, match=match):
-        call()
-        torchops.raise_pending_errors()
-
-
 @pytest.mark.parametrize("bad", [-1, 9, 2**32])
 def test_bad_indices_are_reported(routed, bad):
     table, good = torch.ones(9, 16, device=routed), torch.arange(3000, device=routed) % 9
     wrong = good.clone()
     wrong[2500] = bad
-    raises_index_error(
-        lambda: direct._scatter_onto_zeros(9, wrong, table[good], "index_add", "sum", True),
-        f"index_add.* {bad} ",
-    )
-    raises_index_error(
-        lambda: direct._gather_add(None, 9, wrong, False, table, good, False, None),
-        f"index_add.* {bad} ",
-    )
-    raises_index_error(
-        lambda: direct._gather_add(None, 9, good, False, table, wrong, False, None),
-        f"index_select.* {bad} ",
-    )
+    with raises_index_error(f"index_add.* {bad} "):
+        direct._scatter_onto_zeros(9, wrong, table[good], "index_add", "sum", True)
+    with raises_index_error(f"index_add.* {bad} "):
+        direct._gather_add(None, 9, wrong, False, table, good, False, None)
+    with raises_index_error(f"index_select.* {bad} "):
+        direct._gather_add(None, 9, good, False, table, wrong, False, None)
 
 
 @pytest.mark.parametrize("rows", [7, 5000])
