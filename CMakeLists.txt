@@ -22,16 +22,18 @@ add_compile_options(-std=c++20)
 # A fused multiply-add rounds differently from its two steps, so contraction would change bits.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/cpu/*.cpp)
+# The .cpp files of csrc/cuda are planners, which need no nvcc and are tested without a GPU.
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/cpu/*.cpp csrc/cuda/*.cpp)
 add_library(torchops_host OBJECT ${kernel_sources})
 target_compile_options(torchops_host PRIVATE -O3 -fno-math-errno -fno-trapping-math)
 
-file(GLOB ops_sources CONFIGURE_DEPENDS csrc/ops/*.cpp)
+file(GLOB_RECURSE ops_sources CONFIGURE_DEPENDS csrc/ops/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${ops_sources})
 target_compile_options(_C PRIVATE -O2)
 target_compile_definitions(_C PRIVATE NDEBUG TORCHOPS_WITH_CUDA=$<BOOL:${TORCHOPS_WITH_CUDA}>)
 target_include_directories(_C SYSTEM PRIVATE
   ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
+target_include_directories(_C PRIVATE csrc/ops/compat/stand_ins)
 target_precompile_headers(_C PRIVATE
   <ATen/ATen.h> <ATen/ExpandUtils.h> <torch/csrc/autograd/VariableTypeUtils.h>
   <torch/csrc/autograd/functions/utils.h> <torch/library.h>)
@@ -47,7 +49,7 @@ set_target_properties(_C PROPERTIES SKIP_BUILD_RPATH ON)
 
 if(TORCHOPS_WITH_CUDA)
   enable_language(CUDA)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
   add_library(torchops_cuda OBJECT ${cuda_sources})
   set_target_properties(torchops_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
   target_compile_options(torchops_cuda PRIVATE -O2 --fmad=false --expt-relaxed-constexpr)

@@ -15,7 +15,7 @@ import torch
 
 import torchops
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from permutation_reference import rounds_for
 from shuffle_statistics import LIMIT, STATISTICS
 

@@ -27,6 +27,7 @@ def compiler_flags() -> list[str]:
     cuda = [home / "include" for home in homes if (home / "include/cuda_runtime.h").exists()][:1]
     return [
         *("-std=c++20", "-Wall", "-Wextra", f"-I{ROOT / 'csrc'}"),
+        f"-I{ROOT / 'csrc/ops/compat/stand_ins'}",
         *(f"-isystem{folder}" for folder in system + cuda),
         f"-DTORCHOPS_WITH_CUDA={len(cuda)}",
         "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE",  # which a torch without CUDA lacks
@@ -41,6 +42,10 @@ def tidy(files: list[Path], name: str) -> bool:
     return passes("clang-tidy", "--quiet", unity, "--", *compiler_flags())
 
 
+def unique_name(file: Path) -> str:
+    return "-".join(file.relative_to(ROOT).with_suffix("").parts)
+
+
 def main(files: list[Path]) -> int:
     results = []
     python: list[str | Path] = [file for file in files if file.suffix == ".py"]
@@ -53,12 +58,12 @@ def main(files: list[Path]) -> int:
     if cxx := [file for file in files or everything if file.suffix in CXX_SUFFIXES]:
         results.append(passes("clang-format", "--dry-run", "--Werror", *cxx))
     host = [file for file in cxx if file.suffix in HOST_SUFFIXES]
-    operators = [file for file in host if file.parent.name == "ops"]
+    operators = [file for file in host if file.is_relative_to(ROOT / "csrc/ops")]
     if operators:
         results.append(tidy(operators, "operators"))
     # Kernel files are compiled apart, so their local names may clash.
     kernels = [file for file in host if file not in operators]
-    results += [tidy([file], file.stem) for file in kernels if file.suffix == ".cpp"]
+    results += [tidy([file], unique_name(file)) for file in kernels if file.suffix == ".cpp"]
     if headers := [file for file in kernels if file.suffix == ".h"]:
         results.append(tidy(headers, "headers"))
     return 0 if all(results) else 1

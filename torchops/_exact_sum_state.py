@@ -30,7 +30,7 @@ def _quantum(dtype: torch.dtype) -> int:
 
 
 def max_bits(dtype: torch.dtype) -> int:
-    """The width of ExactSum<T> in csrc/core/exact_sum.h."""
+    """The width of ExactSum<T> in csrc/core/numeric/exact_sum.h."""
     range_bits = math.frexp(torch.finfo(dtype).max)[1] - _quantum(dtype)
     return planes_for(range_bits + _HEADROOM_BITS, LIMB_BITS) * LIMB_BITS
 

@@ -1,4 +1,4 @@
-"""A flat array of exact sums, as the kernels of csrc/core/fixed_point.h see it.
+"""A flat array of exact sums, as the kernels of csrc/core/numeric/exact_sum_array.h see it.
 
 Bit positions count up from the smallest subnormal of the floating-point type.
 """

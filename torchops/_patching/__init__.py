@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from . import compile_hook
+from .inductor import compile_hook
 
 __all__ = ["Patch", "patch", "unpatch"]
 

@@ -1,0 +1,101 @@
+#include "cpu/segment/loops.h"
+
+namespace torchops::cpu {
+namespace {
+
+template <typename T>
+using SumLanes = LanesOf<FloatSum<T>>;
+
+// Adds kRows rows to each lane while it is in a register. With kClears, the lanes start empty.
+template <int kRows, bool kClears, typename T>
+TORCHOPS_INLINE void add_rows(const Terms<T>& terms, int64_t place, Range columns,
+                              SumLanes<T> lanes) {
+  const int64_t size = columns.end - columns.begin;
+  const T* rows[kRows];
+  for (int k = 0; k < kRows; ++k) {
+    terms.prefetch(place + k, columns.begin, size);
+    rows[k] = terms.row(terms.update(place + k), columns.begin);
+  }
+  TORCHOPS_INDEPENDENT
+  for (int64_t i = 0; i < size; ++i) {
+    auto lane = kClears ? FloatSum<T>::kEmpty : lanes.load(i);
+#pragma GCC unroll 4
+    for (int k = 0; k < kRows; ++k) FloatSum<T>{}.add(lane, rows[k][i], 0);
+    lanes.store(i, lane);
+  }
+}
+
+// For contiguous rows without weights.
+template <typename T>
+TORCHOPS_WIDE_LANE_KERNEL void add_plain_rows(const Terms<T>& shared_terms, Range places,
+                                              Range columns, SumLanes<T> lanes) {
+  constexpr int kRows = 2;
+  const Terms<T> terms = shared_terms;
+  int64_t place = places.begin;
+  add_rows<1, true>(terms, place++, columns, lanes);
+  for (; place + kRows <= places.end; place += kRows) {
+    add_rows<kRows, false>(terms, place, columns, lanes);
+  }
+  for (; place < places.end; ++place) add_rows<1, false>(terms, place, columns, lanes);
+}
+
+template <typename T>
+TORCHOPS_LANE_KERNEL void stage_rows(const Terms<T>& shared_terms, Range places, Range columns,
+                                     T* staged) {
+  const Terms<T> terms = shared_terms;
+  const int64_t size = columns.end - columns.begin;
+  for (int64_t place = places.begin; place < places.end; ++place, staged += size) {
+    terms.prefetch(place, columns.begin, size);
+    terms.run(terms.update(place), columns.begin, size, staged);
+  }
+}
+
+template <typename T>
+TORCHOPS_LANE_KERNEL void add_dense_rows(const T* rows, int64_t count, int64_t size, bool clears,
+                                         Lanes<UpwardLane> lanes) {
+  if (clears) lanes.fill(size, {});
+  for (const T* const end = rows + count * size; rows < end; rows += size) {
+    TORCHOPS_INDEPENDENT
+    for (int64_t i = 0; i < size; ++i) {
+      UpwardLane lane = lanes.load(i);
+      lane.add_double(to_double(rows[i]));
+      lanes.store(i, lane);
+    }
+  }
+}
+
+// Products round to nearest, so some rows of them are made before the mode changes.
+template <typename T>
+void add_staged_rows(const Terms<T>& terms, Range places, Range columns, Lanes<UpwardLane> lanes) {
+  constexpr int64_t kStaged = 2 * kTileColumns;
+  alignas(64) T staged[kStaged];
+  const int64_t step = kStaged >> bit_width(columns.size() - 1);
+  for (int64_t first = places.begin; first < places.end; first += step) {
+    const int64_t rows = lesser(step, places.end - first);
+    stage_rows(terms, {first, first + rows}, columns, staged);
+    const RoundingUpward upward;
+    add_dense_rows(staged, rows, columns.size(), first == places.begin, lanes);
+  }
+}
+
+}  // namespace
+
+template <typename T>
+void gather_sums(const Terms<T>& terms, Range places, Range columns, LanesOf<FloatSum<T>> lanes) {
+  if (terms.weights == nullptr && terms.src.column_stride == 1) {
+    [[maybe_unused]] const typename FloatSum<T>::Arithmetic arithmetic{};
+    return add_plain_rows(terms, places, columns, lanes);
+  }
+  if constexpr (kIsUpward<FloatSum<T>>) {
+    add_staged_rows(terms, places, columns, lanes);
+  } else {
+    gather_rows(FloatSum<T>{}, terms, places, columns.begin, columns.size(), lanes);
+  }
+}
+
+template void gather_sums(const Terms<Half>&, Range, Range, SumLanes<Half>);
+template void gather_sums(const Terms<BFloat16>&, Range, Range, SumLanes<BFloat16>);
+template void gather_sums(const Terms<float>&, Range, Range, SumLanes<float>);
+template void gather_sums(const Terms<double>&, Range, Range, SumLanes<double>);
+
+}  // namespace torchops::cpu

@@ -1,0 +1,134 @@
+// The reducers of Sum, Nansum and Mean.
+#pragma once
+
+#include "core/numeric/reciprocal_mean.h"
+#include "cuda/common/reducer.cuh"
+#include "cuda/reduce/redo.cuh"
+
+namespace torchops::cuda {
+
+template <typename T>
+__device__ __noinline__ uint64_t divided_mean_bits(BoundedSum<T> sum, int64_t count) {
+  T result;
+  return sum.try_round_mean(count, result) ? to_bits(result) : kUnprovedBits;
+}
+
+// Wide is double for a float64 result, else float. A 16-bit Source may also give float32.
+template <typename Source, typename Wide>
+struct FloatSum : ReducerBase<Source> {
+  using Base = ReducerBase<Source>;
+  using State = BoundedSum<Wide>;
+  static constexpr int kRedoBytes = sizeof(RedoMemory<Wide>);
+
+  TermCast cast;
+
+  explicit FloatSum(const ReduceJob& job) : cast(job.cast) {}
+
+  __device__ void add(State& state, Source element, int) const {
+    if constexpr (Base::kCasts) {
+      state.add_double(cast_to_real(cast, element.bits));
+    } else if constexpr (std::is_same_v<Source, double>) {
+      state.add_double(cast.skip_nan && element != element ? 0.0 : element);
+    } else {
+      const float term = to_float(element);
+      state.add_double(cast.skip_nan && term != term ? 0.0F : term);
+    }
+  }
+
+  // One test for several elements, in place of the one in add().
+  template <int kCount>
+  __device__ void zero_skipped(Source (&elements)[kCount]) const {
+    if (!cast.skip_nan) return;
+    asm volatile("");  // keeps the branch
+    for (Source& element : elements) element = is_nan(element) ? Source{} : element;
+  }
+
+  __device__ void add_pack(State& state, Pack pack, int) const {
+    auto elements = bit_cast<typename Base::PackElements>(pack);
+    zero_skipped(elements.at);
+    for (const Source element : elements.at) state.add_double(to_double(element));
+  }
+
+  __device__ void merge(State& state, const State& other) const { state.merge(other); }
+
+  __device__ Outcome finish(const ReduceJob& job, State state, int64_t) const {
+    const int64_t count = job.divisor();
+    if (count > 1 && (std::is_same_v<Wide, double> || count >= kReciprocalMaxCount)) {
+      const uint64_t bits =
+          visit_output([&]<typename T>(T) { return divided_mean_bits(as<T>(state), count); });
+      return {bits, 0, bits != kUnprovedBits};
+    }
+    if constexpr (std::is_same_v<Wide, float>) {
+      if (count > 1) state = mean_interval(state, static_cast<double>(count), job.count_reciprocal);
+    }
+    return visit_output([&]<typename T>(T result) {
+      const bool proved = as<T>(state).try_round(result);
+      return Outcome{proved ? to_bits(result) : kUnprovedBits, 0, proved};
+    });
+  }
+
+  // Calls visitor(T{}) with the output's type.
+  template <typename Visitor>
+  __device__ auto visit_output(Visitor visitor) const {
+    constexpr bool kAnyNarrow = Base::kCasts && std::is_same_v<Wide, float>;
+    if constexpr (kAnyNarrow || std::is_same_v<Source, Half>) {
+      if (cast.to == DType::Float16) return visitor(Half{});
+    }
+    if constexpr (kAnyNarrow || std::is_same_v<Source, BFloat16>) {
+      if (cast.to == DType::BFloat16) return visitor(BFloat16{});
+    }
+    return visitor(Wide{});
+  }
+
+ private:
+  template <typename T>
+  __device__ static BoundedSum<T> as(State state) {
+    return bit_cast<BoundedSum<T>>(state);
+  }
+};
+
+// Wraps, and the store keeps the low bits. Flipping the sign bit adds the same bias to every
+// signed term, so all are summed as unsigned and the bias is taken off at the end.
+template <typename Bits>
+struct IntegerSum : ReducerBase<Bits> {
+  using Base = ReducerBase<Bits>;
+  using State = uint64_t;
+
+  TermCast cast;
+  uint32_t bias;
+
+  explicit IntegerSum(const ReduceJob& job)
+      : cast(job.cast),
+        bias(sizeof(Bits) < 8 && is_signed_integer(cast.from) ? 1U << (8 * cast.bytes - 1) : 0) {}
+
+  __device__ void add(State& state, Bits element, int) const {
+    if constexpr (Base::kCasts) {
+      state += cast.to_integer(element.bits);
+    } else {
+      state += element ^ bias;
+    }
+  }
+
+  __device__ void add_pack(State& state, Pack pack, int) const {
+    if constexpr (sizeof(Bits) < 4) {
+      const uint32_t biases = bias * kEach<Bits>;
+      uint32_t total = 0;
+      for (const uint32_t word : {pack.x, pack.y, pack.z, pack.w}) {
+        total = sizeof(Bits) == 1 ? __dp4a(word ^ biases, 0x01010101U, total)
+                                  : __dp2a_lo(word ^ biases, 0x0101U, total);
+      }
+      state += total;
+    } else {
+      const auto elements = bit_cast<typename Base::PackElements>(pack);
+      for (const Bits element : elements.at) add(state, element, 0);
+    }
+  }
+
+  __device__ void merge(State& state, State other) const { state += other; }
+
+  __device__ Outcome finish(const ReduceJob& job, State state, int64_t) const {
+    return {state - bias * static_cast<uint64_t>(job.problem.terms)};
+  }
+};
+
+}  // namespace torchops::cuda

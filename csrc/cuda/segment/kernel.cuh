@@ -1,0 +1,290 @@
+// The gather kernel, for any reducer whose partial results merge in any order.
+//
+// A thread reduces one vector of columns of a short group in registers. A long group is cut into
+// chunks of rows and tiles of columns, which blocks take one at a time; the last block to finish a
+// tile merges its chunks. So the time does not depend on how the index is skewed.
+//
+// A Reducer has a Value and a State, which starts as zeros, and:
+//   add(state, value, update)    merge(state, other)
+//   finish(job, state, self, count, key, column, result)
+// Only if kNeedsUpdates does it read `update`.
+// If kIsFloatSum, finish may return false, and the output is redone exactly; add_one(self, term) is
+// then a shortcut for a group of one.
+#pragma once
+
+#include "cuda/segment/redo.cuh"
+#include "cuda/segment/rows.cuh"
+#include "cuda/segment/runs.cuh"
+#include "cuda/segment/segments.cuh"
+
+namespace torchops::cuda {
+
+template <typename Reducer, int kVector>
+struct AddRow {
+  const Reducer& reducer;
+  typename Reducer::State (&states)[kVector];
+
+  __device__ __forceinline__ void operator()(const Pack<typename Reducer::Value, kVector>& row,
+                                             int64_t update) const {
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) reducer.add(states[i], row.values[i], update);
+  }
+};
+
+template <typename Place>
+struct ShortGroup {
+  Place key, begin, end;
+};
+
+template <typename Reducer, typename Columns>
+__device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather& gather,
+                                             const Reducer& reducer) {
+  using Value = typename Reducer::Value;
+  using Place = typename Columns::Place;
+  constexpr int kVector = Columns::kVector;
+  const auto thread = [&] {
+    return (blockIdx.x - gather.first_short_block) * geometry::kGatherThreads + threadIdx.x;
+  };
+  const auto groups =
+      static_cast<Place>(gather.claims_groups ? gather.header->claimed.groups : gather.groups);
+  if (groups == 0) return;
+  const auto lanes = static_cast<Place>(gather.vectors);
+  const auto describe = [&](Place number) -> ShortGroup<Place> {
+    const GroupList& list = gather.list;
+    number = lesser<Place>(number, groups - 1);
+    return {list.keys ? entry(list.keys, number) : number, entry(list.begin, number),
+            entry(list.end, number)};
+  };
+  const bool keeps_self = gather.sparse || (job.in_place && job.positions == nullptr);
+
+  auto number = static_cast<Place>(gather.by_vectors.divide(thread()));
+  Place lane = static_cast<Place>(thread()) - number * lanes;
+  ShortGroup<Place> next = describe(number);
+  RowReader<Columns> reader(job, gather, 1);
+  reader.aim(next.begin);
+  // Not in registers: the loop is short of them, and would spill a value that it has just asked
+  // for.
+  __shared__ uint64_t unproved[geometry::kGatherThreads];
+  unproved[threadIdx.x] = 0;
+#pragma unroll 1
+  for (int bit = 0; number < groups; bit += kVector) {
+    const ShortGroup<Place> group = next;
+    const Columns columns(lane, lanes, 0, static_cast<Place>(job.width));
+    const auto row_of = [&](const Rows& rows) {
+      return row_at(columns.start(rows), group.key, rows.row_stride);
+    };
+    number += static_cast<Place>(gather.round_groups);
+    lane += static_cast<Place>(gather.round_lanes);
+    if (lane >= lanes) {
+      lane -= lanes;
+      ++number;
+    }
+    next = describe(number);
+
+    const Place count = group.end - group.begin;
+    const bool skipped =
+        count > static_cast<Place>(gather.short_rows) || (count == 0 && keeps_self);
+    typename Columns::Raw old{};
+    if (!skipped && job.self.data != nullptr && (job.include_self || count == 0)) {
+      old = columns.load(row_of(job.self), job.self);
+    }
+    if constexpr (Reducer::kIsFloatSum) {
+      // A warp that took both ways would wait for memory twice.
+      if (gather.adds_plainly && __all_sync(__activemask(), count <= 1) && count == 1) {
+        const auto term = reader.read_one(columns, next.begin);
+        auto sums = Columns::unpack(old);
+#pragma unroll
+        for (int i = 0; i < kVector; ++i)
+          sums.values[i] = Reducer::add_one(sums.values[i], term.values[i]);
+        columns.store(row_of(job.out), job.out, sums);
+        continue;
+      }
+    }
+    typename Reducer::State states[kVector] = {};
+    if (skipped || count == 0) {
+      reader.aim(next.begin);
+    } else {
+      reader.read(group.begin, group.end, columns, next.begin,
+                  AddRow<Reducer, kVector>{reducer, states});
+    }
+    if (skipped) continue;
+
+    const auto self = Columns::unpack(old);
+    auto results = self;  // In place, the exact path still needs an unproved element's old value.
+    unsigned failed = 0;
+    if (count > 0 || job.positions != nullptr) {
+#pragma unroll
+      for (int i = 0; i < kVector; ++i) {
+        if (!columns.has(i)) continue;
+        Value result;
+        if (reducer.finish(job, states[i], self.values[i], count, group.key, columns[i], result)) {
+          results.values[i] = result;
+        } else {
+          failed |= 1U << i;
+        }
+      }
+    }
+    columns.store(row_of(job.out), job.out, results);
+    if (failed != 0) unproved[threadIdx.x] |= uint64_t{failed} << bit;
+  }
+  // After the loop, where the call costs it no registers.
+  if constexpr (Reducer::kIsFloatSum) {
+    if (unproved[threadIdx.x] != 0)
+      redo_in_thread<Value>(job, gather, thread(), unproved[threadIdx.x]);
+  }
+}
+
+template <typename State>
+__device__ __forceinline__ State shuffle_xor(const State& state, int lane_mask) {
+  auto words = bit_cast<Pack<uint32_t, sizeof(State) / 4>>(state);
+#pragma unroll
+  for (uint32_t& word : words.values) word = __shfl_xor_sync(kAllLanes, word, lane_mask);
+  return bit_cast<State>(words);
+}
+
+// A state for each column of a tile, from each warp or from as many other shares of the block.
+template <typename Reducer, typename Columns>
+struct BlockStates {
+  using State = typename Reducer::State;
+  static constexpr int kShares = geometry::kGatherThreads / kWarp;
+  State states[kShares][lesser(kWarp * Columns::kVector, geometry::kMaxTileColumns)];
+
+  // Thread c gets the state of column c.
+  __device__ __forceinline__ State merge(const Reducer& reducer, int shares, int columns) const {
+    __syncthreads();
+    State merged{};
+    if (threadIdx.x < columns) {
+#pragma unroll 2
+      for (int share = 0; share < shares; ++share)
+        reducer.merge(merged, states[share][threadIdx.x]);
+    }
+    return merged;
+  }
+};
+
+// Reduces the tile's rows of one chunk. Thread c gets the state of the tile's column c.
+template <typename Reducer, typename Columns>
+__device__ __forceinline__ typename Reducer::State reduce_chunk(
+    const ScatterJob& job, const Gather& gather, const Reducer& reducer, const LongTile& tile,
+    BlockStates<Reducer, Columns>& block) {
+  using State = typename Reducer::State;
+  constexpr int kVector = Columns::kVector;
+
+  const int lanes = gather.tile_lanes;
+  const Columns columns(threadIdx.x % lanes, lanes, tile.first_column,
+                        tile.first_column + tile.columns);
+  State states[kVector] = {};
+  if (columns[0] < tile.first_column + tile.columns) {
+    for_each_row(job, gather, tile.begin + threadIdx.x / lanes, geometry::kGatherThreads / lanes,
+                 tile.end, columns, AddRow<Reducer, kVector>{reducer, states});
+  }
+  for (int distance = lanes; distance < kWarp; distance *= 2) {
+#pragma unroll
+    for (State& state : states) reducer.merge(state, shuffle_xor(state, distance));
+  }
+  if (threadIdx.x % kWarp < lanes) {
+#pragma unroll
+    for (int i = 0; i < kVector; ++i)
+      block.states[threadIdx.x / kWarp][columns[i] - tile.first_column] = states[i];
+  }
+  return block.merge(reducer, block.kShares, tile.columns);
+}
+
+// The same for the partial results of all the tile's chunks.
+template <typename Reducer, typename Columns>
+__device__ __forceinline__ typename Reducer::State merge_chunks(
+    const Reducer& reducer, const LongTile& tile, const typename Reducer::State* partials,
+    int stride, BlockStates<Reducer, Columns>& block) {
+  const int shares = lesser(geometry::kGatherThreads / tile.columns, block.kShares);
+  const int share = threadIdx.x / tile.columns;
+  const int column = threadIdx.x % tile.columns;
+  if (share < shares) {
+    typename Reducer::State state{};
+#pragma unroll 4
+    for (int chunk = share; chunk < tile.chunks; chunk += shares) {
+      reducer.merge(state, partials[chunk * stride + column]);
+    }
+    block.states[share][column] = state;
+  }
+  return block.merge(reducer, shares, tile.columns);
+}
+
+template <typename Reducer, typename Columns>
+__device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather& gather,
+                                            const Reducer& reducer) {
+  using Value = typename Reducer::Value;
+  using State = typename Reducer::State;
+  static_assert(sizeof(State) <= geometry::partial_bytes(std::is_same_v<Value, double>));
+  __shared__ LongTile tile;
+  __shared__ BlockStates<Reducer, Columns> block;
+  for (bool is_first = true; take_long_tile(job, gather, is_first, tile); is_first = false) {
+    State state = reduce_chunk(job, gather, reducer, tile, block);
+    const bool has_column = threadIdx.x < tile.columns;
+    if (tile.chunks > 1) {
+      const int stride = gather.tile_lanes * Columns::kVector;
+      State* partials = static_cast<State*>(gather.partials) + tile.first_partial * stride;
+      if (has_column) partials[tile.chunk * stride + threadIdx.x] = state;
+      if (!is_last_to_arrive(gather.arrivals + tile.first_partial, tile.chunks)) continue;
+      state = merge_chunks(reducer, tile, partials, stride, block);
+    }
+
+    bool proved = true;
+    if (has_column) {
+      const Group& group = tile.group;
+      const int64_t column = tile.first_column + threadIdx.x;
+      Value result;
+      proved = reducer.finish(job, state, job.old_value<Value>(group.key, column),
+                              group.end - group.begin, group.key, column, result);
+      if (proved) *job.out.at<Value>(group.key, column) = result;
+    }
+    if constexpr (Reducer::kIsFloatSum) {
+      if (__syncthreads_or(!proved)) redo_tile<Value>(job, gather, tile, !proved);
+    }
+  }
+}
+
+template <typename Reducer, typename Columns>
+__global__ __launch_bounds__(
+    geometry::kGatherThreads,
+    geometry::gather_blocks_per_multiprocessor(
+        sizeof(typename Reducer::State) *
+        Columns::kVector)) void gather_kernel(const __grid_constant__ ScatterJob job,
+                                              const __grid_constant__ Gather gather,
+                                              const Reducer reducer) {
+  wait_for_previous_kernel();
+  if (gather.header->fault != 0 || job.failed_earlier()) return abandon(job, blockIdx.x, gridDim.x);
+  if (blockIdx.x < gather.long_blocks && gather.header->tasks > 0) {
+    gather_long<Reducer, Columns>(job, gather, reducer);
+  }
+  if (blockIdx.x - gather.first_short_block >= 0 &&
+      blockIdx.x - gather.first_short_block < gather.short_blocks) {
+    gather_short<Reducer, Columns>(job, gather, reducer);
+  }
+}
+
+template <typename Reducer>
+void launch_gather(const ScatterJob& job, const Gather& gather, const Reducer& reducer,
+                   const Context& context) {
+  using Value = typename Reducer::Value;
+  if constexpr (!Reducer::kNeedsUpdates) {
+    if (gather.runs.sorted_keys != nullptr) {
+      const Grid grid{dim3(ceil_div(job.index.updates(), kRunThreads * kRunBatch)), kRunThreads};
+      launch<reduce_short_runs<Reducer>>(context, grid, job, gather, reducer);
+    }
+  }
+  const auto run_with = [&]<typename Columns>(std::type_identity<Columns>) {
+    constexpr auto kKernel = gather_kernel<Reducer, Columns>;
+    if (gather.starts_early)
+      return launch_early<kKernel>(context, gather.grid(), job, gather, reducer);
+    launch<kKernel>(context, gather.grid(), job, gather, reducer);
+  };
+  if (!gather.narrow) return run_with(std::type_identity<OneColumn<Value>>{});
+  if (gather.vector == 1) return run_with(std::type_identity<OneColumn<Value, uint32_t>>{});
+  if constexpr (Reducer::kIsFloatSum) {
+    if (gather.spaced) return run_with(std::type_identity<SpacedColumns<Value>>{});
+  }
+  run_with(
+      std::type_identity<AdjacentColumns<Value, geometry::full_vector(sizeof(Value)), uint32_t>>{});
+}
+
+}  // namespace torchops::cuda

@@ -1,0 +1,118 @@
+#include "cuda/segment/plan.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/problem/thresholds.h"
+#include "cuda/scatter/geometry.h"
+
+namespace torchops {
+namespace {
+
+using namespace geometry;
+using namespace thresholds;
+
+bool is_narrow(const ScatterProblem& problem) {
+  const int64_t stride = std::max(
+      {problem.src.row_stride, problem.self.row_stride, problem.out.row_stride, problem.width});
+  return !needs_wide_groups(problem.index) && stride < INT32_MAX / size_of(problem.dtype);
+}
+
+bool spacing_pays(const ScatterProblem& problem) {
+  const int64_t stride =
+      std::max({problem.src.column_stride, problem.self.column_stride, problem.out.column_stride});
+  return combine_of(problem) == Combine::FloatSum && is_narrow(problem) &&
+         stride < INT32_MAX / size_of(problem.dtype) && problem.width >= kSpacedMinWidth &&
+         std::max(problem.index.updates(), problem.in_place ? 0 : problem.index.keys()) >=
+             kSpacedMinElements / problem.width;
+}
+
+}  // namespace
+
+bool has_aligned_vectors(const ScatterProblem& problem) {
+  if (combine_of(problem) == Combine::Product || !is_narrow(problem)) return false;
+  const int element_bytes = size_of(problem.dtype);
+  const int vector = full_vector(element_bytes);
+  const auto is_aligned = [&](const Rows& rows) {
+    return rows.data == nullptr ||
+           (rows.column_stride == 1 && rows.row_stride % vector == 0 &&
+            std::bit_cast<intptr_t>(rows.data) % (int64_t{vector} * element_bytes) == 0);
+  };
+  return problem.width % vector == 0 && is_aligned(problem.src) && is_aligned(problem.self) &&
+         is_aligned(problem.out);
+}
+
+GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool sparse,
+                       int64_t groups, ScratchLayout& scratch, int64_t min_partials_bytes) {
+  const int64_t updates = problem.index.updates();
+  const Combine combine = combine_of(problem);
+  GatherPlan plan{};
+  plan.sparse = sparse;
+  plan.groups = groups;
+  plan.narrow = is_narrow(problem);
+  plan.vector = 1;
+  if (has_aligned_vectors(problem)) {
+    plan.vector = full_vector(size_of(problem.dtype));
+  } else if (spacing_pays(problem)) {
+    plan.vector = spaced_vector(size_of(problem.dtype));
+    plan.spaced = true;
+  }
+  const int64_t vectors = plan.vectors = ceil_div(problem.width, plan.vector);
+  const int64_t state_bytes =
+      partial_bytes(combine == Combine::FloatSum && problem.dtype == DType::Float64);
+
+  // A group of n > chunk_rows rows has fewer than 2n / chunk_rows chunks.
+  const int64_t budget = std::max(kPartialBytes, updates * int64_t{sizeof(int32_t)});
+  const int64_t affordable_rows = ceil_div(2 * updates * problem.width * state_bytes, budget);
+  int lanes = std::min(kWarp, kMaxTileColumns / plan.vector);
+  while (lanes / 2 >= vectors) lanes /= 2;
+  while (lanes > 8 && affordable_rows * lanes > kMaxChunkRowsPerThread * kGatherThreads) lanes /= 2;
+  const int64_t row_lanes = kGatherThreads / lanes;
+  plan.tile_lanes = lanes;
+  plan.tiles = ceil_div(vectors, lanes);
+  const int64_t resident = int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
+  const int64_t rows_per_thread = updates * vectors / resident;
+  const int64_t chunk_rows_per_thread =
+      std::clamp(rows_per_thread, kMinChunkRowsPerThread, kChunkRowsPerThread);
+  plan.chunk_rows = combine == Combine::Product
+                        ? updates
+                        : std::max(chunk_rows_per_thread * row_lanes, affordable_rows);
+
+  // Groups of about the average length stay short unless they can keep a whole block busy.
+  const int64_t typical_rows = std::min(2 * row_lanes, 2 * updates / groups);
+  plan.short_rows =
+      std::clamp(std::max(rows_per_thread, typical_rows), kMinShortRows, kMaxShortRows);
+
+  // Whole waves of blocks, with as many rounds as they can take.
+  const bool has_large_states = combine == Combine::FloatSum || combine == Combine::Pick;
+  const int64_t wave =
+      int64_t{limits.multiprocessors} *
+      gather_blocks_per_multiprocessor(has_large_states ? state_bytes * plan.vector : 0);
+  const int64_t block_rounds = ceil_div(groups * vectors, kGatherThreads);
+  const int64_t rounds = combine == Combine::Product ? 1 : max_gather_rounds(plan.vector);
+  plan.short_blocks = std::min(block_rounds, round_up(ceil_div(block_rounds, rounds), wave));
+
+  const int64_t partials = updates > plan.chunk_rows ? 2 * updates / plan.chunk_rows : 0;
+  const int64_t tasks = updates / (plan.short_rows + 1) + partials;
+  plan.long_blocks = static_cast<int>(std::min(tasks * plan.tiles, wave));
+  // Blocks do both kinds of work unless there is room for all at once.
+  plan.first_short_block = combine == Combine::Product
+                               ? plan.long_blocks
+                               : std::clamp<int64_t>(wave - plan.short_blocks, 0, plan.long_blocks);
+  plan.redoes = combine == Combine::FloatSum && partials > 0 && updates >= kRedoMinUpdates &&
+                updates * problem.width > resident * kChunkRowsPerThread;
+
+  scratch.add(ScratchLayout::kAlignment);
+  plan.arrivals_at = scratch.add(partials * plan.tiles * int64_t{sizeof(int32_t)});
+  plan.cleared_bytes = scratch.bytes();
+  plan.tasks_at = scratch.add(tasks * kLongTaskBytes);
+  plan.partials_at = scratch.add(
+      std::max(min_partials_bytes, partials * plan.tiles * lanes * plan.vector * state_bytes));
+  return plan;
+}
+
+int gather_launches(const ScatterProblem& problem, const GatherPlan& plan) {
+  return 1 + (plan.redoes ? 1 : 0) + (plan.sparse && !problem.in_place ? 1 : 0);
+}
+
+}  // namespace torchops

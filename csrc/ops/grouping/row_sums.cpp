@@ -1,0 +1,106 @@
+#include "ops/grouping/row_sums.h"
+
+#include "cpu/scatter/scatter.h"
+#include "cuda/scatter/scatter.h"
+#include "cuda/scatter/strategies.h"
+#include "ops/runtime/allocation.h"
+#include "ops/runtime/cuda_call.h"
+#include "ops/runtime/index_error.h"
+#include "ops/runtime/routing.h"
+#include "ops/scatter/row_matrix.h"
+
+namespace torchops::ops::patch {
+namespace {
+
+bool can_sum_ungrouped(const at::Tensor& table, const Terms& terms) {
+  return !terms.offsets.defined() && table.is_cuda() && table.is_floating_point() &&
+         terms.count > 0 && terms.slots > 0 && table.numel() > 0;
+}
+
+void check_term_types(const at::Tensor& table, const Terms& terms, const char* op,
+                      const at::Tensor& self) {
+  for (const at::Tensor* other : {&self, &terms.weights}) {
+    TORCH_CHECK(!other->defined() || other->dtype() == table.dtype(), op, "(): expected dtype ",
+                table.dtype(), " but got ", other->dtype());
+  }
+}
+
+// A sum needs no order within a slot, so the strategies that group for themselves take a few
+// launches where group_index takes over a dozen. They end in the same gather. With a `source_op`,
+// they also check the source rows.
+at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const Terms& terms,
+                                 const ScatterOptions& options, const at::Tensor& self,
+                                 const char* source_op = nullptr) {
+  const int64_t width = table.size(1);
+  at::Tensor out = allocate_tensor({terms.slots, width}, table.scalar_type(), table.device());
+  const ScatterProblem problem{
+      .op = options.op,
+      .dtype = dtype_of(options.op, table.scalar_type()),
+      .reduce = options.reduce,
+      .include_self = options.include_self,
+      .width = width,
+      .index = flat_index(terms.keys, terms.count, terms.slots),
+      .groups = {},
+      .src = RowMatrix(table, /*as_real=*/false).rows(),
+      .self = RowMatrix(self, /*as_real=*/false).rows(),
+      .out = {out.mutable_data_ptr(), width, 1},
+      .prior_fault = terms.fault.defined() ? terms.fault.const_data_ptr<int32_t>() : nullptr,
+      .source_rows = optional_int_array(terms.source_rows),
+      .weights = terms.weights.defined() ? terms.weights.const_data_ptr() : nullptr,
+      .source_limit = source_op != nullptr ? table.size(0) : 0,
+      .source_op = source_op};
+  CudaCall call(table.device());
+  if constexpr (kWithCuda) {
+    const ScatterPlan plan = plan_by_grouping(problem, call.context().limits, forced_strategy());
+    cuda::scatter(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
+  }
+  call.finish();
+  return out;
+}
+
+}  // namespace
+
+void check_source_rows(const char* op, Terms& terms, int64_t rows) {
+  if (terms.count == 0) return;
+  const ScatterIndex sources = flat_index(terms.source_rows, terms.count, rows);
+  if (terms.source_rows.is_cpu()) {
+    if (const auto fault = cpu::check_index(op, sources, 0)) raise_index_error(*fault);
+    return;
+  }
+  if (!terms.fault.defined()) {
+    terms.fault = at::zeros({1}, terms.source_rows.options().dtype(at::kInt));
+  }
+  const CudaCall call(terms.source_rows.device());
+  if constexpr (kWithCuda) {
+    cuda::check_index(op, sources, 0, terms.fault.mutable_data_ptr<int32_t>(), call.context());
+  }
+  call.finish();
+}
+
+at::Tensor reduce_terms(const at::Tensor& table, const Terms& terms, const ScatterOptions& options,
+                        const at::Tensor& self, at::Tensor* positions) {
+  check_term_types(table, terms, options.op, self);
+  if (terms.offsets.defined()) return reduce_groups(table, terms, options, self, positions);
+  if (positions == nullptr && can_sum_ungrouped(table, terms)) {
+    return sum_ungrouped_on_cuda(table, terms, options, self);
+  }
+  const GroupedIndex grouped = group_index(options.op, terms.keys, terms.slots);
+  const bool has_earlier_flag = table.is_cuda() && terms.fault.defined();
+  return reduce_groups(
+      table,
+      {terms.count, grouped.offsets, grouped.order, terms.source_rows, terms.weights,
+       has_earlier_flag ? grouped.fault | terms.fault : grouped.fault},
+      options, self, positions);
+}
+
+at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, Terms terms,
+                                  const ScatterOptions& options, const at::Tensor& self) {
+  if (can_sum_ungrouped(table, terms)) {
+    check_term_types(table, terms, options.op, self);
+    return sum_ungrouped_on_cuda(table, terms, options, self, source_op);
+  }
+  check_source_rows(source_op, terms, table.size(0));
+  return reduce_terms(table, terms, options, self);
+}
+
+}  // namespace torchops::ops::patch

@@ -1,0 +1,190 @@
+#include "ops/grouping/segments.h"
+
+#include "cpu/group/offsets.h"
+#include "cpu/scatter/scatter.h"
+#include "cpu/segment/dot_rows.h"
+#include "cuda/group/offsets.h"
+#include "cuda/scatter/scatter.h"
+#include "cuda/segment/dot_rows.h"
+#include "ops/runtime/allocation.h"
+#include "ops/runtime/cuda_call.h"
+#include "ops/runtime/index_error.h"
+#include "ops/scatter/row_matrix.h"
+
+namespace torchops::ops {
+namespace {
+
+at::Tensor allocate_group_rows(const at::Tensor& like, int64_t rows, at::ScalarType type) {
+  at::DimVector sizes(like.sizes());
+  sizes[0] = rows;
+  return allocate_tensor(sizes, type, like.device());
+}
+
+at::Tensor cleared_group_fault(const at::Tensor& like) {
+  return at::zeros({1}, like.options().dtype(at::kInt));
+}
+
+void raise_group_fault(const std::optional<IndexFault>& fault) {
+  if (fault) raise_index_error(*fault);
+}
+
+}  // namespace
+
+GroupedIndex group_index(const char* op, const at::Tensor& index, int64_t size) {
+  const ScatterIndex flat = flat_index(index, index.numel(), size);
+  const at::ScalarType type = needs_wide_groups(flat) ? at::kLong : at::kInt;
+  GroupedIndex grouped{.offsets = allocate_tensor({size + 1}, type, index.device()),
+                       .keys = allocate_tensor({flat.length}, type, index.device()),
+                       .fault = cleared_group_fault(index),
+                       .order = allocate_tensor({flat.length}, type, index.device())};
+  void* offsets = grouped.offsets.mutable_data_ptr();
+  void* order = grouped.order.mutable_data_ptr();
+  if (index.is_cpu()) {
+    raise_group_fault(cpu::group_updates(op, flat, offsets, order));
+    grouped.keys.copy_(index);
+    return grouped;
+  }
+  CudaCall call(index.device());
+  if constexpr (kWithCuda) {
+    auto* flag = grouped.fault.mutable_data_ptr<int32_t>();
+    if (flat.length > 0 && size > 0) {
+      cuda::group_updates(op, flat, offsets, order, flag,
+                          call.scratch(grouping_scratch_bytes(flat)), call.context());
+    } else {
+      grouped.offsets.zero_();
+      grouped.order.zero_();
+      if (flat.length > 0) cuda::check_index(op, flat, 0, flag, call.context());
+    }
+  }
+  // Narrowing must not wrap a bad index into range.
+  grouped.keys.copy_(index.element_size() > grouped.keys.element_size() ? index.clamp(-1, size)
+                                                                        : index);
+  call.finish();
+  return grouped;
+}
+
+GroupedIndex group_offsets(const char* op, const at::Tensor& offsets, int64_t count,
+                           bool open_ends) {
+  const at::Tensor values = offsets.contiguous();
+  OffsetsProblem problem{.op = op,
+                         .values = optional_int_array(values),
+                         .rows = values.numel() / values.size(-1),
+                         .length = values.size(-1),
+                         .count = count,
+                         .open_ends = open_ends};
+  problem.wide = needs_wide_groups(flat_index({}, problem.updates(), problem.groups()));
+  const at::ScalarType type = problem.wide ? at::kLong : at::kInt;
+  GroupedIndex grouped{.offsets = allocate_tensor({problem.groups() + 1}, type, values.device()),
+                       .keys = allocate_tensor({problem.updates()}, type, values.device()),
+                       .fault = cleared_group_fault(values),
+                       .order = {}};
+  problem.offsets = grouped.offsets.mutable_data_ptr();
+  problem.keys = grouped.keys.mutable_data_ptr();
+  if (values.is_cpu()) {
+    raise_group_fault(cpu::group_offsets(problem));
+    return grouped;
+  }
+  const CudaCall call(values.device());
+  if constexpr (kWithCuda) {
+    cuda::group_offsets(problem, grouped.fault.mutable_data_ptr<int32_t>(), call.context());
+  }
+  call.finish();
+  return grouped;
+}
+
+void check_updates(const char* op, GroupedUpdates& updates, int64_t rows) {
+  const IntArray offsets = optional_int_array(updates.offsets);
+  const int64_t offset_count = updates.offsets.numel();
+  const ScatterIndex sources = flat_index(updates.source_rows, updates.count, rows);
+  const bool has_sources = updates.source_rows.defined() && updates.count > 0;
+  if (updates.offsets.is_cpu()) {
+    raise_group_fault(cpu::check_offsets(op, offsets, offset_count, updates.count));
+    if (has_sources) raise_group_fault(cpu::check_index(op, sources, 0));
+    return;
+  }
+  const CudaCall call(updates.offsets.device());
+  // An earlier flag may belong to a GroupedIndex that is used again.
+  updates.fault =
+      updates.fault.defined() ? updates.fault.clone() : cleared_group_fault(updates.offsets);
+  if constexpr (kWithCuda) {
+    auto* flag = updates.fault.mutable_data_ptr<int32_t>();
+    if (offset_count > 0) {
+      cuda::check_offsets(op, offsets, offset_count, updates.count, flag, call.context());
+    }
+    if (has_sources) cuda::check_index(op, sources, 0, flag, call.context());
+  }
+  call.finish();
+}
+
+at::Tensor reduce_groups(const at::Tensor& src, const GroupedUpdates& updates,
+                         const ScatterOptions& options, const at::Tensor& self,
+                         at::Tensor* positions) {
+  const bool as_real = options.reduce != ScatterReduce::Prod;
+  const RowMatrix terms(src, as_real);
+  const DType dtype = terms.dtype(options.op);
+  const int64_t groups = updates.offsets.numel() - 1;
+  at::Tensor out = allocate_group_rows(src, groups, src.scalar_type());
+  if (positions != nullptr) *positions = allocate_group_rows(src, groups, at::kLong);
+  if (updates.count == 0 || out.numel() == 0) {
+    if (positions != nullptr) positions->fill_(updates.count);
+    return self.defined() ? out.copy_(self) : out.zero_();
+  }
+  const RowMatrix start(self, as_real);
+  const bool has_fault = !src.is_cpu() && updates.fault.defined();
+  run_scatter(
+      {.op = options.op,
+       .dtype = dtype,
+       .reduce = options.reduce,
+       .include_self = options.include_self,
+       .width = terms.width(),
+       .index = flat_index({}, updates.count, groups),
+       .groups = {optional_int_array(updates.offsets), optional_int_array(updates.order)},
+       .src = terms.rows(),
+       .self = start.rows(),
+       .out = {out.mutable_data_ptr(), terms.width(), 1},
+       .prior_fault = has_fault ? updates.fault.const_data_ptr<int32_t>() : nullptr,
+       .source_rows = optional_int_array(updates.source_rows),
+       .weights = updates.weights.defined() ? updates.weights.const_data_ptr() : nullptr,
+       .positions = positions != nullptr ? positions->mutable_data_ptr<int64_t>() : nullptr},
+      src.device());
+  return out;
+}
+
+at::Tensor take_rows(const char* op, const at::Tensor& table, const at::Tensor& keys) {
+  const RowMatrix matrix(table, /*as_real=*/true);
+  const DType dtype = matrix.dtype(op);
+  at::Tensor out = allocate_group_rows(table, keys.numel(), table.scalar_type());
+  if (out.numel() == 0) return out;
+  run_take({.op = op,
+            .dtype = dtype,
+            .width = matrix.width(),
+            .index = flat_index(keys, keys.numel(), table.size(0)),
+            .table = matrix.rows(),
+            .out = {out.mutable_data_ptr(), matrix.width(), 1}},
+           table.device());
+  return out;
+}
+
+at::Tensor dot_rows(const char* op, int64_t count, const at::Tensor& a, const at::Tensor& a_rows,
+                    const at::Tensor& b, const at::Tensor& b_rows, const at::Tensor& order) {
+  const RowMatrix left(a, /*as_real=*/false);
+  const RowMatrix right(b, /*as_real=*/false);
+  at::Tensor out = allocate_tensor({count}, a.scalar_type(), a.device());
+  if (count == 0 || left.width() == 0) return out.zero_();
+  const DotProblem problem{.dtype = left.dtype(op),
+                           .count = count,
+                           .width = left.width(),
+                           .a = {left.rows(), optional_int_array(a_rows), a.size(0)},
+                           .b = {right.rows(), optional_int_array(b_rows), b.size(0)},
+                           .order = optional_int_array(order),
+                           .out = out.mutable_data_ptr()};
+  if (a.is_cpu()) {
+    cpu::dot_rows(problem);
+    return out;
+  }
+  const CudaCall call(a.device());
+  if constexpr (kWithCuda) cuda::dot_rows(problem, call.context());
+  return out;
+}
+
+}  // namespace torchops::ops

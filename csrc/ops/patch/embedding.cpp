@@ -1,0 +1,226 @@
+// Overrides of embedding_bag, forward and backward, and of embedding's backward.
+#include "ops/grouping/row_sums.h"
+#include "ops/patch/patch.h"
+
+namespace torchops::ops::patch {
+namespace {
+
+constexpr const char* kBagOp = "embedding_bag";
+
+enum class BagMode : uint8_t { Sum, Mean, Max };
+
+BagMode bag_mode(const c10::IValue& mode) {
+  TORCH_CHECK(mode.toInt() >= 0 && mode.toInt() <= 2, "embedding_bag: unknown mode ", mode.toInt());
+  return static_cast<BagMode>(mode.toInt());
+}
+
+ScatterOptions sum_or_mean(const char* op, bool mean) {
+  return mean ? ScatterOptions{op, ScatterReduce::Mean, false} : ScatterOptions{op};
+}
+
+at::Tensor with_zero_row(at::Tensor table, int64_t padding_idx) {
+  if (padding_idx >= 0 && padding_idx < table.size(0)) table.select(0, padding_idx).zero_();
+  return table;
+}
+
+// (grad, indices, num_weights, padding_idx, scale_grad_by_freq)
+Results serve_embedding_backward(const Call& call) {
+  const at::Tensor& grad = call.tensor(0);
+  const at::Tensor& indices = call.tensor(1);
+  const at::Tensor table = at::zeros({call[2].toInt(), grad.size(-1)}, grad.options());
+  const at::Tensor rows = grad.reshape({indices.numel(), grad.size(-1)});
+  index_scatter_out(table, 0, indices.reshape(-1), rows, sum_or_mean("embedding", call[4].toBool()),
+                    table);
+  return {with_zero_row(table, call[3].toInt())};
+}
+
+// The arguments of the forward pass, checked.
+struct Bags {
+  explicit Bags(const Call& call)
+      : weight(call.tensor(0)),
+        indices(call.tensor(1).contiguous()),
+        offsets(call.tensor(2)),
+        sample_weights(call.optional_tensor(6)),
+        mode(bag_mode(call[4])),
+        padding_idx(call[8].toInt()) {
+    TORCH_CHECK(indices.dim() == 1, "input has to be a 1D Tensor, but got Tensor of dimension ",
+                indices.dim());
+    TORCH_CHECK(offsets.dim() == 1, "offsets has to be a 1D Tensor, but got Tensor of dimension ",
+                offsets.dim());
+    TORCH_CHECK(weight.dim() == 2, "weight has to be a 2D Tensor, but got Tensor of dimension ",
+                weight.dim());
+    const at::ScalarType index_type = at::result_type(indices, offsets);
+    indices = indices.to(index_type);
+    const at::TensorArg weight_argument(weight, "weight", 1);
+    at::checkScalarTypes(kBagOp, at::TensorArg(indices, "indices", 1), {at::kLong, at::kInt});
+    at::checkScalarTypes(kBagOp, weight_argument,
+                         {at::kHalf, at::kBFloat16, at::kFloat, at::kDouble});
+    offsets = offsets.to(index_type);
+    check_same_device(kBagOp, {weight, indices, offsets, sample_weights});
+    if (sample_weights.defined()) {
+      TORCH_CHECK(mode == BagMode::Sum,
+                  "embedding_bag: per_sample_weights only supported with mode='sum'");
+      at::checkSameType(kBagOp, weight_argument,
+                        at::TensorArg(sample_weights, "per_sample_weights", 1));
+      TORCH_CHECK(sample_weights.sizes() == indices.sizes(),
+                  "embedding_bag: per_sample_weights must have the shape of the input");
+      sample_weights = sample_weights.contiguous();
+    }
+    count = offsets.size(0) - (call[7].toBool() ? 1 : 0);
+    TORCH_CHECK(count >= 0, "include_last_offset: number of offset should be at least 1");
+    if (offsets.is_cpu() && offsets.numel() > 0) {
+      const auto first = offsets[0].item<int64_t>();
+      const auto last = offsets[-1].item<int64_t>();
+      TORCH_CHECK(first == 0,
+                  "offsets[0] has to be 0, i.e., the first sequence in the mini-batch has to "
+                  "start from position 0. However, got ",
+                  first);
+      TORCH_CHECK(last <= indices.numel(), "offsets[-1] can not be greater than input's length ",
+                  indices.numel(), " but got offsets[-1] of ", last);
+    }
+  }
+
+  // Whether PyTorch's shape function, which compiled code trusts, expects no offset2bag.
+  bool omits_offset2bag(const Call& call) const {
+    return weight.is_cpu() && mode == BagMode::Sum && padding_idx < 0 && weight.stride(1) == 1 &&
+           (weight.scalar_type() == at::kFloat || weight.scalar_type() == at::kHalf) &&
+           (!sample_weights.defined() || call.tensor(6).stride(0) == 1);
+  }
+
+  at::Tensor weight, indices, offsets, sample_weights;
+  BagMode mode;
+  int64_t padding_idx;
+  int64_t count = 0;
+};
+
+// The last bag runs to the end of the indices.
+GroupedIndex divide_into_bags(const at::Tensor& offsets, int64_t bags, int64_t indices) {
+  const at::Tensor bounds = at::constant_pad_nd(offsets.narrow(0, 0, bags), {0, 1}, indices);
+  try {
+    return group_offsets(kBagOp, bounds, indices, /*open_ends=*/false);
+  } catch (const c10::IndexError& error) {
+    // PyTorch's type. It cannot be asked for its wording, as it may not survive these offsets.
+    TORCH_CHECK(!offsets.is_cpu(), error.msg());
+    throw;
+  }
+}
+
+// Returns (output, offset2bag, bag_size, max_indices), from which PyTorch's own backward pass
+// could also go on.
+template <bool kForwardOnly>
+Results serve_embedding_bag(const Call& call) {
+  const Bags bags(call);
+  const at::TensorOptions integers = bags.indices.options();
+  const int64_t count = bags.count == 0 ? 0 : bags.indices.numel();
+  const GroupedIndex layout = divide_into_bags(bags.offsets, bags.count, count);
+  Terms terms{{count, layout.offsets, {}, bags.indices, bags.sample_weights, layout.fault}, {}, 0};
+  check_source_rows(kBagOp, terms, bags.weight.size(0));
+
+  const bool on_cpu = bags.weight.is_cpu();
+  at::Tensor bag_size = at::empty({bags.count + 1}, integers);
+  if (bags.padding_idx >= 0) {
+    // Padding goes to one more bag, which is then left out.
+    terms.offsets.reset();
+    terms.keys =
+        layout.keys.masked_fill(bags.indices.narrow(0, 0, count) == bags.padding_idx, bags.count);
+    terms.slots = bags.count + 1;
+    const at::Tensor ones = at::ones({}, integers).expand({count});
+    index_add_out(kBagOp, bag_size.zero_(), 0, terms.keys, ones, 1, bag_size);
+  } else {
+    at::Tensor sizes = bag_size.narrow(0, 0, bags.count);
+    at::sub_out(sizes, layout.offsets.narrow(0, 1, bags.count),
+                layout.offsets.narrow(0, 0, bags.count));
+  }
+  // As in PyTorch, a place for the last offset means nothing, and the shapes vary by device.
+  bag_size.resize_({on_cpu && !kForwardOnly ? bags.count : bags.offsets.numel()});
+  if (bag_size.numel() > bags.count) bag_size[bags.count].zero_();
+
+  at::Tensor output;
+  at::Tensor max_indices;
+  if (bags.mode == BagMode::Max) {
+    at::Tensor positions;
+    output =
+        reduce_terms(bags.weight, terms, {kBagOp, ScatterReduce::ArgMax, false}, {}, &positions);
+    max_indices = at::constant_pad_nd(bags.indices, {0, 1}, on_cpu ? 0 : -1)
+                      .take(positions.narrow(0, 0, bags.count));
+  } else {
+    output = reduce_terms(bags.weight, terms, sum_or_mean(kBagOp, bags.mode == BagMode::Mean));
+    max_indices = at::zeros({on_cpu ? bags.count : 0}, integers);
+  }
+  output.resize_({bags.count, bags.weight.size(1)});
+  const at::Tensor offset2bag = bags.omits_offset2bag(call) ? at::empty({0}, integers)
+                                : bags.count == 0           ? at::zeros_like(bags.indices)
+                                                            : layout.keys.to(integers);
+  return {output, offset2bag, bag_size, max_indices};
+}
+
+// (grad, indices, offset2bag, bag_size, max_indices, num_weights, scale_grad_by_freq, mode,
+// per_sample_weights?, padding_idx)
+Results serve_bag_weight_gradient(const Call& call) {
+  at::Tensor grad = call.tensor(0);
+  const at::Tensor& indices = call.tensor(1);
+  const int64_t rows = call[5].toInt();
+  const BagMode mode = bag_mode(call[7]);
+  if (indices.numel() == 0 || grad.numel() == 0) {
+    return {at::zeros({rows, grad.size(1)}, grad.options())};
+  }
+  const auto bag_size = [&] { return call.tensor(3).narrow(0, 0, grad.size(0)).unsqueeze(1); };
+  if (mode == BagMode::Max) {
+    const at::Tensor table = at::zeros({rows, grad.size(1)}, grad.options());
+    return {scatter_out(table, 0, call.tensor(4).clamp_min(0), grad.masked_fill(bag_size() == 0, 0),
+                        {kBagOp}, table)};
+  }
+  // An empty bag's row is read for padding at most, whose gradient is dropped.
+  if (mode == BagMode::Mean) grad = divide_by_counts(grad, bag_size());
+
+  Terms terms;
+  terms.count = indices.numel();
+  terms.keys = indices;
+  terms.slots = rows;
+  terms.source_rows = call.tensor(2).contiguous();
+  if (const at::Tensor weights = call.optional_tensor(8); weights.defined())
+    terms.weights = weights.contiguous();
+  // Where PyTorch rebuilds offset2bag, indices beyond the last offset get a bag past the last.
+  if (grad.is_cpu()) terms.source_rows = terms.source_rows.clamp_max(grad.size(0) - 1);
+  // A forward pass that met bad offsets on CUDA has left bags of -1.
+  const at::Tensor sums =
+      check_and_reduce_terms(kBagOp, grad, std::move(terms), sum_or_mean(kBagOp, call[6].toBool()));
+  return {with_zero_row(sums, call[9].toInt())};
+}
+
+// (grad, weight, indices, offsets, offset2bag, mode, padding_idx)
+Results serve_bag_sample_weight_gradient(const Call& call) {
+  const at::Tensor& grad = call.tensor(0);
+  const at::Tensor indices = call.tensor(2).contiguous();
+  const int64_t padding_idx = call[6].toInt();
+  TORCH_CHECK(bag_mode(call[5]) == BagMode::Sum,
+              "embedding_bag_backward: per_sample_weights only supported for mode='sum'");
+  if (grad.size(0) == 0) return {at::zeros(indices.sizes(), grad.options())};
+  const at::Tensor bag = call.tensor(4).numel() == indices.numel()
+                             ? call.tensor(4).contiguous()
+                             : divide_into_bags(call.tensor(3), grad.size(0), indices.numel()).keys;
+  const at::Tensor dots = dot_rows(kBagOp, indices.numel(), grad, bag, call.tensor(1), indices);
+  return {padding_idx < 0 ? dots : dots.masked_fill_(indices == padding_idx, 0)};
+}
+
+}  // namespace
+
+std::vector<Override> embedding_overrides() {
+  return {
+      {"embedding_backward", {"embedding_dense_backward"}, serve_embedding_backward},
+      {.name = kBagOp,
+       .overloads = {"_embedding_bag"},
+       .serve = serve_embedding_bag<false>,
+       .has_index_errors = true},
+      {.name = kBagOp,
+       .overloads = {"_embedding_bag_forward_only"},
+       .serve = serve_embedding_bag<true>,
+       .has_index_errors = true},
+      {"embedding_bag_backward", {"_embedding_bag_dense_backward"}, serve_bag_weight_gradient},
+      {"embedding_bag_backward",
+       {"_embedding_bag_per_sample_weights_backward"},
+       serve_bag_sample_weight_gradient},
+  };
+}
+
+}  // namespace torchops::ops::patch

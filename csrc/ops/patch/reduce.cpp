@@ -1,0 +1,100 @@
+// Overrides of sum, nansum, mean, max, min, argmax and argmin, and of randperm.
+#include "ops/reduce/reduce.h"
+#include "ops/compat/structured_checks.h"
+#include "ops/randperm/randperm.h"
+#include "ops/runtime/dtype.h"
+
+namespace torchops::ops::patch {
+namespace {
+
+// (self, dim?, keepdim, dtype?)
+struct SumArguments {
+  explicit SumArguments(const Call& call)
+      : self(call.tensor(0)),
+        dims(call[1].isNone() ? at::DimVector() : call[1].toDimVector()),
+        keepdim(call[2].toBool()),
+        dtype(call[3].toOptional<at::ScalarType>()) {}
+
+  const at::Tensor& self;
+  at::DimVector dims;
+  bool keepdim;
+  std::optional<at::ScalarType> dtype;
+};
+
+template <typename Meta, Reduction kReduction>
+Results serve_sum(const Call& call) {
+  const SumArguments given(call);
+  const at::ScalarType dtype = check_as<Meta>(call, given.self, at::OptionalIntArrayRef(given.dims),
+                                              given.keepdim, given.dtype);
+  return {reduce_axis(given.self, given.dims, kReduction, given.keepdim, dtype)};
+}
+
+Results serve_nansum(const Call& call) {
+  SumArguments given(call);
+  TORCH_CHECK(given.self.is_cuda() || !given.self.is_complex(),
+              "nansum on CPU does not support complex inputs");
+  if (!given.dtype && call.target() != nullptr) given.dtype = call.target()->scalar_type();
+  return {reduce_axis(given.self, given.dims, Reduction::Nansum, given.keepdim, given.dtype)};
+}
+
+template <typename Meta, Reduction kReduction>
+Results serve_extreme(const Call& call) {
+  const int64_t dim = call[1].toInt();
+  const bool keepdim = call[2].toBool();
+  check_as<Meta>(call, call.tensor(0), dim, keepdim);
+  auto [values, indices] = argreduce(call.tensor(0), dim, kReduction, keepdim);
+  return {std::move(values), std::move(indices)};
+}
+
+template <typename Meta, Reduction kReduction>
+Results serve_position(const Call& call) {
+  const at::Tensor& self = call.tensor(0);
+  const std::optional<int64_t> dim = call[1].toOptional<int64_t>();
+  const bool keepdim = call[2].toBool();
+  check_as<Meta>(call, self, dim, keepdim);
+  if (dim) return {std::get<1>(argreduce(self, *dim, kReduction, keepdim))};
+  at::Tensor position = std::get<1>(argreduce(self.reshape(-1), 0, kReduction, false));
+  return {keepdim ? position.resize_(at::DimVector(self.dim(), 1)) : position};
+}
+
+const char* objection_to_sum(const Call& call) {
+  const at::ScalarType dtype = call[3].toOptional<at::ScalarType>().value_or(
+      (call.target() != nullptr ? *call.target() : call.tensor(0)).scalar_type());
+  return find_dtype(dtype) ? nullptr : c10::toString(dtype);
+}
+
+}  // namespace
+
+std::vector<Override> reduce_overrides() {
+  using namespace at::meta;
+  using enum Reduction;
+  // Without a dim, sum and mean are composed from these; max and min have no order to depend on.
+  return {
+      {"sum",
+       {"sum.dim_IntList", "sum.IntList_out"},
+       serve_sum<structured_sum_dim_IntList, Sum>,
+       objection_to_sum},
+      {"mean", {"mean.dim", "mean.out"}, serve_sum<structured_mean_dim, Mean>, objection_to_sum},
+      {"nansum", {"nansum", "nansum.out"}, serve_nansum, objection_to_sum},
+      {"max", {"max.dim", "max.dim_max"}, serve_extreme<structured_max_dim, ArgMax>},
+      {"min", {"min.dim", "min.dim_min"}, serve_extreme<structured_min_dim, ArgMin>},
+      {"argmax", {"argmax", "argmax.out"}, serve_position<structured_argmax, ArgMax>},
+      {"argmin", {"argmin", "argmin.out"}, serve_position<structured_argmin, ArgMin>},
+  };
+}
+
+// Every other form is composed from this one: (n, generator?, out).
+Override randperm_override() {
+  return {"randperm",
+          {"randperm.generator_out"},
+          [](const Call& call) -> Results {
+            at::Tensor out = call.out();
+            return {randperm_out(call[0].toInt(), call[1].toOptional<at::Generator>(), out)};
+          },
+          [](const Call& call) -> const char* {
+            const at::ScalarType dtype = call.target()->scalar_type();
+            return randperm_supports(dtype) ? nullptr : c10::toString(dtype);
+          }};
+}
+
+}  // namespace torchops::ops::patch

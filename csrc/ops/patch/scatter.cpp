@@ -1,0 +1,175 @@
+// Overrides of scatter, index_add, index_reduce, index_copy, index_put and put.
+#include "ops/scatter/scatter.h"
+#include "ops/compat/structured_checks.h"
+
+namespace torchops::ops::patch {
+namespace {
+
+// These all begin (self, dim, index, source, ...).
+template <typename Meta, typename Source, typename... Rest>
+void check_scatter_as(const Call& call, const Source& source, const Rest&... rest) {
+  check_as<Meta>(call, call.tensor(0), call[1].toInt(), call.tensor(2), source, rest...);
+}
+
+Results scatter_elements(const Call& call, const at::Tensor& src, const ScatterOptions& options) {
+  return {scatter_out(call.tensor(0), call[1].toInt(), call.tensor(2), src, options, call.out())};
+}
+
+Results scatter_slices(const Call& call, const ScatterOptions& options) {
+  return {index_scatter_out(call.tensor(0), call[1].toInt(), call.tensor(2), call.tensor(3),
+                            options, call.out())};
+}
+
+// Unlike scalar_tensor, fill_ refuses a value that the type cannot hold, as PyTorch's scatters do.
+// It skips that check for one element on the CPU.
+at::Tensor checked_scalar(const at::Scalar& value, at::TensorOptions options) {
+  return at::full({2}, value, options)[0];
+}
+
+at::Tensor value_as_source(const Call& call) {
+  return checked_scalar(call[3].toScalar(), call.tensor(0).options())
+      .expand(call.tensor(2).sizes());
+}
+
+// The names that scatter's own `reduce` takes; the checks have refused any other.
+ScatterOptions add_or_multiply(std::string_view name) {
+  return {"scatter", name == "add" ? ScatterReduce::Sum : ScatterReduce::Prod};
+}
+
+Results serve_scatter(const Call& call) {
+  check_scatter_as<at::meta::structured_scatter_src>(call, call.tensor(3));
+  return scatter_elements(call, call.tensor(3), {"scatter", ScatterReduce::Set});
+}
+
+Results serve_scatter_value(const Call& call) {
+  check_scatter_as<at::meta::structured_scatter_value>(call, call[3].toScalar());
+  return scatter_elements(call, value_as_source(call), {"scatter", ScatterReduce::Set});
+}
+
+Results serve_scatter_with_reduce(const Call& call) {
+  const std::string_view reduce = call[4].toStringView();
+  check_scatter_as<at::meta::structured_scatter_reduce>(call, call.tensor(3), reduce);
+  return scatter_elements(call, call.tensor(3), add_or_multiply(reduce));
+}
+
+Results serve_scatter_value_with_reduce(const Call& call) {
+  const std::string_view reduce = call[4].toStringView();
+  check_scatter_as<at::meta::structured_scatter_value_reduce>(call, call[3].toScalar(), reduce);
+  return scatter_elements(call, value_as_source(call), add_or_multiply(reduce));
+}
+
+Results serve_scatter_add(const Call& call) {
+  check_scatter_as<at::meta::structured_scatter_add>(call, call.tensor(3));
+  return scatter_elements(call, call.tensor(3), {"scatter_add"});
+}
+
+Results serve_scatter_reduce(const Call& call) {
+  const std::string_view reduce = call[4].toStringView();
+  const bool include_self = call[5].toBool();
+  check_scatter_as<at::meta::structured_scatter_reduce_two>(call, call.tensor(3), reduce,
+                                                            include_self);
+  return scatter_elements(call, call.tensor(3),
+                          {"scatter_reduce", parse_aten_reduce(reduce), include_self});
+}
+
+Results serve_index_add(const Call& call) {
+  // PyTorch converts alpha only if there is something to add.
+  const at::Scalar alpha = call.tensor(3).numel() > 0 ? call[4].toScalar() : 1;
+  check_scatter_as<at::meta::structured_index_add>(call, call.tensor(3), alpha);
+  if (alpha.toComplexDouble() != 1.0) {
+    checked_scalar(alpha, call.tensor(0).scalar_type());
+  }
+  return {index_add_out("index_add", call.tensor(0), call[1].toInt(), call.tensor(2),
+                        call.tensor(3), alpha, call.out())};
+}
+
+Results serve_index_reduce(const Call& call) {
+  const std::string_view reduce = call[4].toStringView();
+  const bool include_self = call[5].toBool();
+  check_scatter_as<at::meta::structured_index_reduce>(call, call.tensor(3), reduce, include_self);
+  return scatter_slices(call, {"index_reduce", parse_aten_reduce(reduce), include_self});
+}
+
+Results serve_index_copy(const Call& call) {
+  check_scatter_as<at::meta::structured_index_copy>(call, call.tensor(3));
+  return scatter_slices(call, {"index_copy", ScatterReduce::Set});
+}
+
+Results serve_index_put(const Call& call) {
+  const at::Tensor& self = call.tensor(0);
+  return {index_put_out("index_put", self, call[1].toOptionalTensorList(), call.tensor(2),
+                        call[3].toBool(), self)};
+}
+
+// PyTorch only warns of such a target, and which update wins there is undefined.
+const char* objection_to_index_put(const Call& call) {
+  const bool overlaps = at::has_internal_overlap(call.tensor(0)) == at::MemOverlap::Yes;
+  return overlaps ? "expanded target" : nullptr;
+}
+
+Results serve_put(const Call& call) {
+  const at::Tensor& self = call.tensor(0);
+  const at::Tensor& index = call.tensor(1);
+  const at::Tensor& source = call.tensor(2);
+  TORCH_CHECK(index.scalar_type() == at::kLong,
+              "put_(): Expected a long tensor for index, but got ", index.scalar_type());
+  TORCH_CHECK(self.scalar_type() == source.scalar_type(),
+              "put_(): self and source expected to have the same dtype, but got ",
+              self.scalar_type(), " and ", source.scalar_type());
+  check_same_device("put_", {self, index, source});
+  TORCH_CHECK_INDEX(source.numel() == index.numel(),
+                    "put_(): Expected source and index to have the same number of elements, but "
+                    "got source.numel() = ",
+                    source.numel(), ", index.numel() = ", index.numel());
+  TORCH_CHECK_INDEX(self.numel() > 0 || index.numel() == 0,
+                    "put_(): Tried to put elements into an empty tensor");
+  at::assert_no_internal_overlap(self);
+  at::assert_no_overlap(self, index);
+  at::assert_no_overlap(self, source);
+  if (index.numel() == 0) return {self};
+
+  const at::Tensor dense = self.contiguous();
+  const at::Tensor flat = dense.view(-1);
+  index_put_out("put", flat, OptionalIndices({index.reshape(-1)}), source.reshape(-1),
+                call[3].toBool(), flat);
+  return {dense};
+}
+
+}  // namespace
+
+ScatterReduce parse_aten_reduce(std::string_view name) {
+  if (name == "sum") return ScatterReduce::Sum;
+  if (name == "mean") return ScatterReduce::Mean;
+  if (name == "prod") return ScatterReduce::Prod;
+  if (name == "amax" || name == "max") return ScatterReduce::Amax;
+  TORCH_CHECK(name == "amin" || name == "min",
+              "reduce argument must be either sum, prod, mean, amax or amin, got ", name);
+  return ScatterReduce::Amin;
+}
+
+std::vector<Override> scatter_overrides() {
+  std::vector<Override> overrides = {
+      {"scatter", {"scatter.src", "scatter_.src", "scatter.src_out"}, serve_scatter},
+      {"scatter", {"scatter.value", "scatter_.value", "scatter.value_out"}, serve_scatter_value},
+      {"scatter",
+       {"scatter.reduce", "scatter_.reduce", "scatter.reduce_out"},
+       serve_scatter_with_reduce},
+      {"scatter",
+       {"scatter.value_reduce", "scatter_.value_reduce", "scatter.value_reduce_out"},
+       serve_scatter_value_with_reduce},
+      {"scatter_add", {"scatter_add", "scatter_add_", "scatter_add.out"}, serve_scatter_add},
+      {"scatter_reduce",
+       {"scatter_reduce.two", "scatter_reduce_.two", "scatter_reduce.two_out"},
+       serve_scatter_reduce},
+      {"index_add", {"index_add", "index_add_", "index_add.out"}, serve_index_add},
+      {"index_reduce", {"index_reduce", "index_reduce_", "index_reduce.out"}, serve_index_reduce},
+      {"index_copy", {"index_copy", "index_copy_", "index_copy.out"}, serve_index_copy},
+      // Every other form of these two is composed from the one in place.
+      {"index_put", {"_index_put_impl_"}, serve_index_put, objection_to_index_put},
+      {"put", {"put_"}, serve_put},
+  };
+  for (Override& rule : overrides) rule.has_index_errors = true;
+  return overrides;
+}
+
+}  // namespace torchops::ops::patch

@@ -1,0 +1,267 @@
+// Overrides of coalesce, and of products of a sparse matrix with a dense one.
+#include "ops/grouping/row_sums.h"
+#include "ops/patch/patch.h"
+
+namespace torchops::ops::patch {
+namespace {
+
+constexpr const char* kProductOp = "sparse_mm";
+
+Results serve_coalesce(const Call& call) {
+  const at::Tensor& self = call.tensor(0);
+  if (self._nnz() < 2) return {self.clone()._coalesced_(true)};
+  const at::Tensor indices = self._indices();
+  at::Tensor keys = at::zeros({self._nnz()}, indices.options());
+  for (int64_t dim = 0; dim < self.sparse_dim(); ++dim) {
+    keys = indices[dim].add(keys, self.size(dim));
+  }
+  const auto [sorted, order] = keys.sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
+  const at::Tensor counts = std::get<2>(at::unique_consecutive(sorted, false, true));
+  const at::Tensor offsets = at::constant_pad_nd(counts.cumsum(0), {1, 0});
+  const at::Tensor firsts = order.index_select(0, offsets.narrow(0, 0, counts.numel()));
+  const at::Tensor sums =
+      reduce_groups(self._values(), {self._nnz(), offsets, order, {}, {}, {}}, {"coalesce"});
+  return {at::_sparse_coo_tensor_with_dims_and_tensors(
+      self.sparse_dim(), self.dense_dim(), self.sizes(), indices.index_select(1, firsts), sums,
+      self.options(), /*is_coalesced=*/true)};
+}
+
+bool is_plain_sparse_matrix(const at::Tensor& matrix) {
+  const at::Layout layout = matrix.layout();
+  return (layout == at::kSparse || layout == at::kSparseCsr || layout == at::kSparseCsc) &&
+         matrix.dim() == 2 && matrix.dense_dim() == 0;
+}
+
+at::Tensor stored_values(const at::Tensor& matrix) {
+  return (matrix.is_sparse() ? matrix._values() : matrix.values()).resolve_conj().resolve_neg();
+}
+
+// The line of each entry of a compressed matrix.
+GroupedIndex decompress(const at::Tensor& offsets, int64_t entries) {
+  return group_offsets(kProductOp, offsets, entries, /*open_ends=*/false);
+}
+
+// The stored entries by row, each reading the row of the dense factor that its column names.
+// PyTorch does not check a sparse tensor's indices when it makes one.
+Terms entries_by_row(const at::Tensor& matrix) {
+  Terms entries;
+  entries.count = matrix._nnz();
+  entries.slots = matrix.size(0);
+  if (matrix.layout() == at::kSparseCsr) {
+    entries.offsets = matrix.crow_indices().contiguous();
+    entries.source_rows = matrix.col_indices().contiguous();
+    check_updates(kProductOp, entries, matrix.size(1));
+  } else if (matrix.layout() == at::kSparseCsc) {
+    const GroupedIndex columns = decompress(matrix.ccol_indices(), entries.count);
+    entries.keys = matrix.row_indices();
+    entries.source_rows = columns.keys;
+    entries.fault = columns.fault;
+  } else {
+    entries.keys = matrix._indices()[0];
+    entries.source_rows = matrix._indices()[1].contiguous();
+    check_source_rows(kProductOp, entries, matrix.size(1));
+  }
+  return entries;
+}
+
+// Reduces the terms round(value × element) of each row of the sparse matrix.
+at::Tensor reduce_products(Terms entries, const at::Tensor& values, const at::Tensor& dense,
+                           const ScatterOptions& options, const at::Tensor& start = {},
+                           at::Tensor* positions = nullptr) {
+  const at::Tensor factor = dense.resolve_conj().resolve_neg();
+  if (values.is_floating_point() && positions == nullptr) {
+    entries.weights = values.contiguous();
+    return reduce_terms(factor, entries, options, start);
+  }
+  const at::Tensor terms = take_rows(kProductOp, factor, std::exchange(entries.source_rows, {}));
+  return reduce_terms(terms.mul_(values.unsqueeze(1)), entries, options, start, positions);
+}
+
+void check_factors(const at::Tensor& left, const at::Tensor& right) {
+  TORCH_CHECK(left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0),
+              "addmm: matrices of shapes ", left.sizes(), " and ", right.sizes(),
+              " cannot be multiplied");
+  TORCH_CHECK(left.scalar_type() == right.scalar_type(), "expected scalar type ",
+              left.scalar_type(), " but found ", right.scalar_type());
+  check_same_device(kProductOp, {left, right});
+}
+
+// The factor takes the tensor's type first, so that the product keeps it.
+at::Tensor scaled_by(const at::Tensor& tensor, const at::Scalar& factor) {
+  return factor.equal(1) ? tensor : tensor * at::scalar_tensor(factor, tensor.scalar_type());
+}
+
+// beta × self + alpha × left @ right as one exact sum. Alpha scales the sparse values.
+at::Tensor multiply_add(const at::Tensor& self, const at::Tensor& left, const at::Tensor& right,
+                        const at::Scalar& beta, const at::Scalar& alpha) {
+  check_factors(left, right);
+  const bool transposed = left.layout() == at::kStrided;
+  at::Tensor start;
+  if (self.defined()) {
+    TORCH_CHECK(self.scalar_type() == left.scalar_type(), "expected scalar type ",
+                left.scalar_type(), " but found ", self.scalar_type());
+    check_same_device(kProductOp, {self, left});
+    start = self.expand({left.size(0), right.size(1)}).resolve_conj().resolve_neg();
+    if (transposed) start = start.t();
+    // With beta = 0, a NaN in `self` does not spread.
+    start = beta.equal(0) ? at::Tensor() : scaled_by(start, beta);
+  }
+  const at::Tensor matrix = transposed ? right.t() : left;
+  const at::Tensor values = stored_values(matrix);
+  at::Tensor product = reduce_products(entries_by_row(matrix), scaled_by(values, alpha),
+                                       transposed ? left.t() : right, {kProductOp}, start);
+  if (!transposed) return product;
+  return matrix.is_sparse() ? product.t() : product.t().contiguous();  // PyTorch's strides
+}
+
+// The factors are the arguments kLeft and kLeft + 1, after `self` if there is one.
+template <size_t kLeft>
+const char* objection_to_product(const Call& call) {
+  const at::Tensor& left = call.tensor(kLeft);
+  const at::Tensor& right = call.tensor(kLeft + 1);
+  const auto is_dense = [](const at::Tensor& tensor) { return tensor.layout() == at::kStrided; };
+  if (is_dense(left) == is_dense(right)) return "not one sparse and one dense factor";
+  if (!is_plain_sparse_matrix(is_dense(left) ? right : left)) {
+    return "blocked, batched or hybrid matrix";
+  }
+  if ((kLeft > 0 && !is_dense(call.tensor(0))) || (call.target() && !is_dense(*call.target()))) {
+    return "sparse result";
+  }
+  return nullptr;
+}
+
+Results serve_mm(const Call& call) {
+  return {multiply_add({}, call.tensor(0), call.tensor(1), 0, 1)};
+}
+
+Results serve_addmm(const Call& call) {
+  return {multiply_add(call.tensor(0), call.tensor(1), call.tensor(2), call[3].toScalar(),
+                       call[4].toScalar())};
+}
+
+Results serve_addmv(const Call& call) {
+  return {multiply_add(call.tensor(0).unsqueeze(-1), call.tensor(1), call.tensor(2).unsqueeze(-1),
+                       call[3].toScalar(), call[4].toScalar())
+              .squeeze_(1)};
+}
+
+at::Tensor with_values(const at::Tensor& pattern, const at::Tensor& values) {
+  const at::Tensor matrix = pattern.clone();
+  matrix.values().copy_(values);
+  return matrix;
+}
+
+// (left @ right)[row, column] at each entry of a CSR pattern.
+at::Tensor sampled_product(const at::Tensor& pattern, const at::Tensor& left,
+                           const at::Tensor& right) {
+  const Terms entries = entries_by_row(pattern);
+  return dot_rows(kProductOp, entries.count, left, decompress(entries.offsets, entries.count).keys,
+                  right.t(), entries.source_rows);
+}
+
+// (pattern, left, right, beta, alpha): the gradient of a CSR factor.
+Results serve_sampled_addmm(const Call& call) {
+  const at::Tensor& pattern = call.tensor(0);
+  const at::Tensor& left = call.tensor(1);
+  const at::Tensor& right = call.tensor(2);
+  check_factors(left, right);
+  check_same_device(kProductOp, {pattern, left});
+  TORCH_CHECK(pattern.scalar_type() == left.scalar_type() && pattern.size(0) == left.size(0) &&
+                  pattern.size(1) == right.size(1),
+              "sampled_addmm: self must have the type and shape of mat1 @ mat2");
+  const at::Tensor values = sampled_product(pattern, left, right).mul_(call[4].toScalar());
+  if (!call[3].toScalar().equal(0)) values.add_(pattern.values() * call[3].toScalar());
+  return {with_values(pattern, values)};
+}
+
+const char* objection_to_sampling(const Call& call) {
+  const at::Tensor& pattern = call.tensor(0);
+  const auto is_dense_matrix = [](const at::Tensor& tensor) {
+    return tensor.layout() == at::kStrided && tensor.dim() == 2;
+  };
+  const bool plain = pattern.layout() == at::kSparseCsr && is_plain_sparse_matrix(pattern) &&
+                     is_dense_matrix(call.tensor(1)) && is_dense_matrix(call.tensor(2));
+  return plain && pattern.is_floating_point() ? nullptr : "not one real CSR matrix";
+}
+
+// torch.sparse.mm(matrix, dense, reduce). The second result has the entries that won, if any do.
+Results serve_mm_reduce(const Call& call) {
+  const at::Tensor& matrix = call.tensor(0);
+  const at::Tensor& dense = call.tensor(1);
+  check_factors(matrix, dense);
+  ScatterReduce reduce = parse_aten_reduce(call[2].toStringView());
+  TORCH_CHECK(reduce != ScatterReduce::Prod,
+              "sparse_mm: reduce type of prod has not been enabled.");
+  const bool selects = reduce == ScatterReduce::Amax || reduce == ScatterReduce::Amin;
+  if (selects)
+    reduce = reduce == ScatterReduce::Amax ? ScatterReduce::ArgMax : ScatterReduce::ArgMin;
+  at::Tensor winners = at::empty({0}, matrix.col_indices().options());
+  const at::Tensor result = reduce_products(entries_by_row(matrix), stored_values(matrix), dense,
+                                            {kProductOp, reduce, reduce == ScatterReduce::Sum}, {},
+                                            selects ? &winners : nullptr);
+  return {result, winners.to(matrix.col_indices().scalar_type())};
+}
+
+// (matrix, grad, dense, reduce, winners, wanted) -> the gradients of the matrix and of `dense`
+Results serve_mm_reduce_backward(const Call& call) {
+  const at::Tensor& matrix = call.tensor(0);
+  at::Tensor grad = call.tensor(1);
+  const at::Tensor& dense = call.tensor(2);
+  const ScatterReduce reduce = parse_aten_reduce(call[3].toStringView());
+  const c10::List<bool> wanted = call[5].toBoolList();
+  Results grads(2);
+  if (reduce == ScatterReduce::Sum || reduce == ScatterReduce::Mean) {
+    if (reduce == ScatterReduce::Mean) {
+      grad = divide_by_counts(grad, matrix.crow_indices().diff().clamp_min_(1).unsqueeze(1));
+    }
+    if (wanted[0]) grads[0] = with_values(matrix, sampled_product(matrix, grad, dense.t()));
+    if (wanted[1]) grads[1] = multiply_add({}, matrix.t(), grad, 0, 1);
+    return grads;
+  }
+  // The winner of an empty row is one past the last entry. It gets a place that is then dropped.
+  const at::Tensor winners = call.tensor(4).to(at::kLong);
+  const at::Tensor values = at::constant_pad_nd(matrix.values(), {0, 1});
+  const at::Tensor padded = at::constant_pad_nd(dense, {0, 0, 0, 1});
+  const at::Tensor columns =
+      at::constant_pad_nd(matrix.col_indices(), {0, 1}, dense.size(0)).take(winners).to(at::kLong);
+  if (wanted[0]) {
+    const at::Tensor sums =
+        scatter_out(at::zeros_like(values), 0, winners.flatten(),
+                    (grad * padded.gather(0, columns)).flatten(), {kProductOp}, {});
+    grads[0] = with_values(matrix, sums.narrow(0, 0, matrix._nnz()));
+  }
+  if (wanted[1]) {
+    grads[1] = scatter_out(at::zeros_like(padded), 0, columns, grad * values.take(winners),
+                           {kProductOp}, {})
+                   .narrow(0, 0, dense.size(0));
+  }
+  return grads;
+}
+
+const char* objection_to_reducing(const Call& call) {
+  const at::Tensor& matrix = call.tensor(0);
+  const bool plain = matrix.layout() == at::kSparseCsr && is_plain_sparse_matrix(matrix) &&
+                     call.tensor(1).layout() == at::kStrided;
+  return plain && matrix.is_floating_point() ? nullptr : "not one real CSR matrix";
+}
+
+}  // namespace
+
+std::vector<Override> sparse_overrides() {
+  std::vector<Override> overrides = {
+      {"coalesce", {"_coalesce"}, serve_coalesce},
+      {kProductOp, {"mm", "mm.out"}, serve_mm, objection_to_product<0>},
+      {kProductOp, {"addmm", "addmm_", "addmm.out"}, serve_addmm, objection_to_product<1>},
+      {kProductOp, {"addmv.out"}, serve_addmv, objection_to_product<1>},
+      {kProductOp, {"_sparse_mm_reduce_impl"}, serve_mm_reduce, objection_to_reducing},
+      {"sparse_mm_backward",
+       {"_sparse_mm_reduce_impl_backward"},
+       serve_mm_reduce_backward,
+       objection_to_reducing},
+      {"sampled_addmm", {"sparse_sampled_addmm"}, serve_sampled_addmm, objection_to_sampling},
+  };
+  for (Override& rule : overrides) rule.sparse = true;
+  return overrides;
+}
+
+}  // namespace torchops::ops::patch

@@ -1,0 +1,267 @@
+// The schemas and the CPU, CUDA and Meta kernels of reduce_axis and argreduce.
+#include "ops/reduce/reduce.h"
+
+#include <limits>
+
+#include "core/problem/reduce_fold.h"
+#include "core/problem/reduce_term.h"
+#include "cpu/reduce/reduce.h"
+#include "cuda/reduce/reduce.h"
+#include "ops/reduce/shape.h"
+#include "ops/runtime/allocation.h"
+#include "ops/runtime/cuda_call.h"
+#include "ops/runtime/dtype.h"
+#include "ops/runtime/routing.h"
+
+namespace torchops::ops {
+namespace {
+
+// A checked call. `positions` is undefined, or has the strides of `out`.
+struct ReduceCall {
+  DimMask mask;
+  Reduction reduction;
+  const at::Tensor& out;
+  const at::Tensor& positions;
+};
+
+void run_reduce_problem(const ReduceProblem& problem, at::Device device) {
+  if (device.is_cpu()) {
+    const cpu::ReducePlan plan = cpu::plan_reduce(problem, forced_strategy());
+    if (!explain_only(plan.summary)) cpu::reduce(problem, plan);
+    return;
+  }
+  CudaCall call(device);
+  if constexpr (kWithCuda) {
+    const ReducePlan plan = plan_reduce(problem, call.context().limits, forced_strategy());
+    if (explain_only(plan.summary)) return;
+    cuda::reduce(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
+  }
+}
+
+// Complex tensors become real ones with doubled strides, except in a complex product and in the
+// tests for zero. False if the dims do not fold into few enough axes.
+bool fold_reduce_call(const at::Tensor& self, const ReduceCall& call, ReduceProblem& problem) {
+  const DType in_type = *find_dtype(self.scalar_type());
+  const DType out_type = *find_dtype(call.out.scalar_type());
+  const bool whole_elements =
+      !is_sum(call.reduction) && (call.reduction != Reduction::Prod || is_complex(out_type));
+  problem.reduction = call.reduction;
+  problem.in_type = whole_elements ? in_type : component_of(in_type);
+  problem.out_type = whole_elements ? out_type : component_of(out_type);
+  const int64_t in_scale = problem.in_type == in_type ? 1 : 2;
+  const int64_t out_scale = problem.out_type == out_type ? 1 : 2;
+
+  c10::SmallVector<Axis, Axes::kMax> kept;
+  c10::SmallVector<Axis, Axes::kMax> reduced;
+  if (in_scale == 2 && out_scale == 2) kept.push_back({2, 1, 1});
+  const at::IntArrayRef sizes = self.sizes();
+  const at::IntArrayRef strides = self.strides();
+  const at::IntArrayRef out_strides = call.out.strides();
+  size_t out_dim = out_strides.size();
+  const bool keepdim = out_dim == sizes.size();
+  for (size_t dim = sizes.size(); dim-- > 0;) {
+    if (keepdim || !call.mask[dim]) --out_dim;
+    if (call.mask[dim]) {
+      reduced.push_back({sizes[dim], strides[dim] * in_scale, 0});
+    } else {
+      kept.push_back({sizes[dim], strides[dim] * in_scale, out_strides[out_dim] * out_scale});
+    }
+  }
+  problem.in = self.const_data_ptr();
+  problem.out = call.out.mutable_data_ptr();
+  if (call.positions.defined()) problem.positions = call.positions.mutable_data_ptr<int64_t>();
+  return fold_axes({kept.data(), kept.size()}, {reduced.data(), reduced.size()}, problem);
+}
+
+void fill_with_identity(const at::Tensor& out, Reduction reduction) {
+  if (reduction != Reduction::Mean) {
+    out.fill_(reduction == Reduction::Prod || reduction == Reduction::All ? 1 : 0);
+    return;
+  }
+  (out.is_complex() ? at::view_as_real(out) : out).fill_(std::numeric_limits<float>::quiet_NaN());
+}
+
+// The input as a type that the kernels read, for the few calls that they cannot run in place.
+at::Tensor readable_input(const at::Tensor& self, Reduction reduction, at::ScalarType out_type) {
+  if (at::isFloat8Type(self.scalar_type())) {
+    return readable_input(self.to(at::kFloat), reduction, out_type);
+  }
+  // The kernels skip a NaN part by part, and have no test that skips one.
+  if (reduction == Reduction::Nansum && (self.is_complex() || out_type == at::kBool)) {
+    return readable_input(at::where(self.isnan(), 0, self), Reduction::Sum, out_type);
+  }
+  if (self.scalar_type() == at::kComplexDouble && out_type == at::kBool) return self.to(at::kBool);
+  return self;
+}
+
+void run_reduce_call(const at::Tensor& input, ReduceCall call) {
+  if (call.out.numel() == 0) return;
+  if (input.numel() == 0) return fill_with_identity(call.out, call.reduction);
+  const at::ScalarType out_type = call.out.scalar_type();
+  const at::Tensor self = readable_input(input, call.reduction, out_type);
+  if (out_type == at::kBool) {
+    if (is_sum(call.reduction)) call.reduction = Reduction::Any;
+    if (call.reduction == Reduction::Prod) call.reduction = Reduction::All;
+  } else if (self.is_complex() && !call.out.is_complex()) {
+    TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
+  } else if (call.out.is_complex() && !self.is_complex()) {
+    call.out.zero_();  // A sum writes only the real parts.
+  }
+
+  ReduceProblem problem;
+  if (fold_reduce_call(self, call, problem)) return run_reduce_problem(problem, self.device());
+
+  // Too many axes: a copy with the kept dims first folds to one axis of each kind.
+  at::DimVector order;
+  DimMask mask;
+  for (const bool is_reduced : {false, true}) {
+    for (int64_t dim = 0; dim < self.dim(); ++dim) {
+      if (call.mask[dim] != is_reduced) continue;
+      mask[order.size()] = is_reduced;
+      order.push_back(dim);
+    }
+  }
+  const at::Tensor permuted = self.permute(order).contiguous();
+  const auto sizes = reduced_sizes(permuted.sizes(), mask, /*keepdim=*/false);
+  run_reduce_call(permuted, {mask, call.reduction, call.out.view(sizes), call.positions});
+}
+
+// The kernels write in place only to contiguous memory of their own.
+at::Tensor result_buffer(const at::Tensor& out, const at::Tensor& self, at::IntArrayRef sizes,
+                         at::ScalarType type) {
+  TORCH_CHECK(out.sizes() == sizes && out.scalar_type() == type && out.device() == self.device(),
+              "expected an output of shape ", sizes, " and dtype ", type, " on ", self.device(),
+              ", but got ", out.sizes(), " and ", out.scalar_type(), " on ", out.device());
+  const bool direct = out.is_contiguous() && !out.is_alias_of(self);
+  return direct ? out : allocate_tensor(sizes, type, self.device());
+}
+
+at::Tensor reduce_axis_kernel(const at::Tensor& self, at::IntArrayRef dims, std::string_view reduce,
+                              bool keepdim, std::optional<at::ScalarType> dtype) {
+  return reduce_axis(self, dims, parse_reduce_axis_name(reduce), keepdim, dtype);
+}
+
+std::tuple<at::Tensor, at::Tensor> argreduce_kernel(const at::Tensor& self, int64_t dim,
+                                                    std::string_view reduce, bool keepdim) {
+  return argreduce(self, dim, parse_argreduce_name(reduce), keepdim);
+}
+
+// detops::_plan_reduction: the CUDA plan of a CPU tensor's reduction on a device with `limits`, as
+// its strategy and numbers by name. It lets the planner be tested without a GPU.
+std::tuple<std::string, c10::Dict<std::string, int64_t>> plan_reduction(const at::Tensor& self,
+                                                                        at::IntArrayRef dims,
+                                                                        std::string_view reduce,
+                                                                        at::IntArrayRef limits) {
+  TORCH_CHECK(
+      limits.size() == 3 && limits[0] > 0 && limits[1] >= kReduceThreads && self.numel() > 0,
+      "_plan_reduction(): expected the limits of a device and a tensor with elements");
+  const Reduction reduction = reduce == "max" ? Reduction::ArgMax : parse_reduce_axis_name(reduce);
+  const DimMask mask = reduced_dims(dims, self.dim());
+  const at::Tensor out =
+      allocate_tensor(reduced_sizes(self.sizes(), mask, /*keepdim=*/false),
+                      check_reduction(self, dims, mask, reduction, std::nullopt), self.device());
+  ReduceProblem problem;
+  TORCH_CHECK(fold_reduce_call(self, {mask, reduction, out, at::Tensor()}, problem),
+              "_plan_reduction(): too many axes");
+  const DeviceLimits device{static_cast<int>(limits[0]), static_cast<int>(limits[1]),
+                            static_cast<int>(limits[2])};
+  const ReducePlan plan = plan_reduce(problem, device, forced_strategy());
+  const ReduceGrid& grid = plan.grid;
+  c10::Dict<std::string, int64_t> numbers;
+  for (const auto& [name, number] : std::initializer_list<std::pair<const char*, int64_t>>{
+           {"launches", plan.summary.launches},
+           {"scratch_bytes", plan.summary.scratch_bytes},
+           {"width", grid.width.count},
+           {"lanes", grid.lanes()},
+           {"teams", grid.teams},
+           {"outputs_per_block", grid.outputs_per_block},
+           {"tiles", grid.tiles},
+           {"splits", grid.splits()}}) {
+    numbers.insert(name, number);
+  }
+  return {std::string(plan.summary.strategy), numbers};
+}
+
+at::Tensor reduce_axis_meta(const at::Tensor& self, at::IntArrayRef dims, std::string_view reduce,
+                            bool keepdim, std::optional<at::ScalarType> dtype) {
+  const DimMask mask = reduced_dims(dims, self.dim());
+  const at::ScalarType type =
+      check_reduction(self, dims, mask, parse_reduce_axis_name(reduce), dtype);
+  return self.new_empty_symint(reduced_sizes(self.sym_sizes(), mask, keepdim), type);
+}
+
+std::tuple<at::Tensor, at::Tensor> argreduce_meta(const at::Tensor& self, int64_t dim,
+                                                  std::string_view reduce, bool keepdim) {
+  const DimMask mask = reduced_dims(dim, self.dim());
+  check_reduction(self, dim, mask, parse_argreduce_name(reduce), std::nullopt);
+  const auto sizes = reduced_sizes(self.sym_sizes(), mask, keepdim);
+  return {self.new_empty_symint(sizes), self.new_empty_symint(sizes, at::kLong)};
+}
+
+}  // namespace
+
+at::Tensor reduce_axis(const at::Tensor& self, at::IntArrayRef dims, Reduction reduction,
+                       bool keepdim, std::optional<at::ScalarType> dtype) {
+  const DimMask mask = reduced_dims(dims, self.dim());
+  const at::ScalarType type = check_reduction(self, dims, mask, reduction, dtype);
+  at::Tensor out = allocate_tensor(reduced_sizes(self.sizes(), mask, keepdim), type, self.device());
+  run_reduce_call(self, {mask, reduction, out, at::Tensor()});
+  return out;
+}
+
+std::tuple<at::Tensor, at::Tensor> argreduce(const at::Tensor& self, int64_t dim,
+                                             Reduction reduction, bool keepdim) {
+  const DimMask mask = reduced_dims(dim, self.dim());
+  const at::ScalarType type = check_reduction(self, dim, mask, reduction, std::nullopt);
+  const auto sizes = reduced_sizes(self.sizes(), mask, keepdim);
+  at::Tensor values = allocate_tensor(sizes, type, self.device());
+  at::Tensor indices = allocate_tensor(sizes, at::kLong, self.device());
+  run_reduce_call(self, {mask, reduction, values, indices});
+  return {std::move(values), std::move(indices)};
+}
+
+void reduce_axis_out(const at::Tensor& self, at::IntArrayRef dims, Reduction reduction,
+                     bool keepdim, const at::Tensor& out) {
+  const DimMask mask = reduced_dims(dims, self.dim());
+  const bool casts = is_sum(reduction) || reduction == Reduction::Prod;
+  const at::ScalarType type = check_reduction(
+      self, dims, mask, reduction, casts ? std::optional(out.scalar_type()) : std::nullopt);
+  const at::Tensor buffer =
+      result_buffer(out, self, reduced_sizes(self.sizes(), mask, keepdim), type);
+  run_reduce_call(self, {mask, reduction, buffer, at::Tensor()});
+  if (!buffer.is_same(out)) out.copy_(buffer);
+}
+
+void argreduce_out(const at::Tensor& self, int64_t dim, Reduction reduction, bool keepdim,
+                   const at::Tensor& values, const at::Tensor& indices) {
+  const DimMask mask = reduced_dims(dim, self.dim());
+  const at::ScalarType type = check_reduction(self, dim, mask, reduction, std::nullopt);
+  const auto sizes = reduced_sizes(self.sizes(), mask, keepdim);
+  const at::Tensor value_buffer = result_buffer(values, self, sizes, type);
+  const at::Tensor index_buffer = result_buffer(indices, self, sizes, at::kLong);
+  run_reduce_call(self, {mask, reduction, value_buffer, index_buffer});
+  if (!value_buffer.is_same(values)) values.copy_(value_buffer);
+  if (!index_buffer.is_same(indices)) indices.copy_(index_buffer);
+}
+
+TORCH_LIBRARY_FRAGMENT(detops, m) {
+  m.def(
+      "reduce_axis(Tensor self, int[1] dim, str reduce=\"sum\", bool keepdim=False, *, "
+      "ScalarType? dtype=None) -> Tensor",
+      {at::Tag::pt2_compliant_tag});
+  m.def(
+      "argreduce(Tensor self, int dim, str reduce=\"max\", bool keepdim=False) -> "
+      "(Tensor values, Tensor indices)",
+      {at::Tag::pt2_compliant_tag});
+  m.def(
+      "_plan_reduction(Tensor self, int[1] dim, str reduce, int[] limits) -> (str, Dict(str, int))",
+      torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(plan_reduction)));
+  for (const c10::DispatchKey key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
+    m.impl("reduce_axis", torch::dispatch(key, TORCH_FN(reduce_axis_kernel)));
+    m.impl("argreduce", torch::dispatch(key, TORCH_FN(argreduce_kernel)));
+  }
+  m.impl("reduce_axis", torch::dispatch(c10::DispatchKey::Meta, TORCH_FN(reduce_axis_meta)));
+  m.impl("argreduce", torch::dispatch(c10::DispatchKey::Meta, TORCH_FN(argreduce_meta)));
+}
+
+}  // namespace torchops::ops

@@ -1,0 +1,35 @@
+// The frame around an operator's CUDA launches.
+#pragma once
+
+#include "cuda/common/context.h"
+#include "ops/compat/torch.h"
+
+namespace torchops::ops {
+
+// Calls into torchops::cuda go under `if constexpr (kWithCuda)`, so that a CPU-only build links.
+inline constexpr bool kWithCuda = TORCHOPS_WITH_CUDA;
+
+// Makes `device` current and describes its current stream. Raises a fault that an earlier call
+// left, or, in a CPU-only build, says how to rebuild.
+class CudaCall {
+ public:
+  explicit CudaCall(at::Device device);
+
+  const cuda::Context& context() const { return context_; }
+
+  // From PyTorch's allocator; valid for the launches of this call. Call it once.
+  void* scratch(int64_t bytes);
+
+  // Call after launches that check indices: with TORCHOPS_SYNC_CHECKS=1 it waits and raises.
+  void finish() const;
+
+ private:
+  c10::OptionalDeviceGuard guard_;
+  cuda::Context context_{};
+  c10::DataPtr scratch_;
+};
+
+// Waits for every device that torchops has used, then raises the first fault they recorded.
+void raise_pending_errors();
+
+}  // namespace torchops::ops

@@ -1,0 +1,109 @@
+// index_add, index_reduce and index_copy: scatters whose index is a vector, expanded over slices.
+#include "ops/scatter/checks.h"
+#include "ops/scatter/from_tensors.h"
+#include "ops/scatter/rescale.h"
+
+namespace torchops::ops {
+namespace {
+
+// Returns the wrapped dim.
+int64_t check_slice_scatter(const at::Tensor& self, int64_t dim, const at::Tensor& index,
+                            const at::Tensor& source, const ScatterOptions& options) {
+  const char* op = options.op;
+  dim = wrap_scatter_dim(op, dim, self);
+  TORCH_CHECK_INDEX(index.dim() <= 1, op, "(): index must be a vector, but has shape ",
+                    index.sym_sizes());
+  check_index_dtype(op, index);
+  check_same_device(op, self, "index", index);
+  check_updates(options, self, "source", source);
+  const auto mismatch = [&] {
+    return c10::str(op, "(): source of shape ", source.sym_sizes(), " must match self of shape ",
+                    self.sym_sizes(), " apart from dim ", dim);
+  };
+  // Only index_copy lets a scalar stand for a vector of one.
+  TORCH_CHECK(options.reduce == ScatterReduce::Set ? scatter_rank(source) == scatter_rank(self)
+                                                   : source.dim() == self.dim(),
+              mismatch());
+  for (int64_t d = 0; d < self.dim(); ++d) {
+    if (d != dim) TORCH_SYM_CHECK(source.sym_size(d).sym_eq(self.sym_size(d)), mismatch());
+  }
+  TORCH_SYM_CHECK(index.sym_numel().sym_eq(scatter_size(source, dim)), op, "(): index has ",
+                  index.sym_numel(), " elements but source has ", scatter_size(source, dim),
+                  " along dim ", dim);
+  if (is_known_empty(source) && !is_known_empty(index)) {
+    // No kernel would read the index of empty slices, and a bad one must not pass silently.
+    take(op, at::zeros({}, index.options()).expand_symint({self.sym_size(dim)}), 0, index);
+  }
+  return dim;
+}
+
+at::Tensor expanded_over_slices(const at::Tensor& index, int64_t dim, const at::Tensor& source) {
+  if (source.dim() <= 1) return index;
+  c10::SymDimVector along_dim(source.dim(), 1);
+  along_dim[dim] = index.sym_numel();
+  return index.view_symint(along_dim).expand_symint(source.sym_sizes());
+}
+
+at::Tensor scatter_slices_out(const at::Tensor& self, int64_t dim, const at::Tensor& index,
+                              const at::Tensor& source, const at::Scalar& alpha,
+                              const ScatterOptions& options, const at::Tensor& out) {
+  dim = check_slice_scatter(self, dim, index, source, options);
+  at::Tensor result = output_for(options.op, self, out, {index, source});
+  scatter_into_shared(result, self, dim, expanded_over_slices(index, dim, source),
+                      times_alpha(options.op, source, alpha), options);
+  return result;
+}
+
+at::Tensor scatter_slices(const at::Tensor& self, int64_t dim, const at::Tensor& index,
+                          const at::Tensor& source, const at::Scalar& alpha,
+                          const ScatterOptions& options) {
+  dim = check_slice_scatter(self, dim, index, source, options);
+  return scatter(self, dim, expanded_over_slices(index, dim, source),
+                 times_alpha(options.op, source, alpha), options);
+}
+
+at::Tensor index_add_composite(const at::Tensor& self, int64_t dim, const at::Tensor& index,
+                               const at::Tensor& source, const at::Scalar& alpha) {
+  return scatter_slices(self, dim, index, source, alpha, {.op = "index_add"});
+}
+
+at::Tensor index_reduce_composite(const at::Tensor& self, int64_t dim, const at::Tensor& index,
+                                  const at::Tensor& source, std::string_view reduce,
+                                  bool include_self) {
+  const char* op = "index_reduce";
+  TORCH_CHECK(reduce == "prod" || reduce == "mean" || reduce == "amax" || reduce == "amin", op,
+              "(): reduce must be one of prod, mean, amax or amin, but got \"", reduce, "\"");
+  return scatter_slices(self, dim, index, source, 1,
+                        {op, parse_scatter_reduce(op, reduce), include_self});
+}
+
+}  // namespace
+
+at::Tensor index_scatter_out(const at::Tensor& self, int64_t dim, const at::Tensor& index,
+                             const at::Tensor& source, const ScatterOptions& options,
+                             const at::Tensor& out) {
+  return scatter_slices_out(self, dim, index, source, 1, options, out);
+}
+
+at::Tensor index_add_out(const char* op, const at::Tensor& self, int64_t dim,
+                         const at::Tensor& index, const at::Tensor& source, const at::Scalar& alpha,
+                         const at::Tensor& out) {
+  return scatter_slices_out(self, dim, index, source, alpha, {.op = op}, out);
+}
+
+TORCH_LIBRARY_FRAGMENT(detops, m) {
+  m.def("_index_add(Tensor self, int dim, Tensor index, Tensor source, Scalar alpha=1) -> Tensor",
+        {at::Tag::pt2_compliant_tag});
+  m.def(
+      "_index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, "
+      "bool include_self=True) -> Tensor",
+      {at::Tag::pt2_compliant_tag});
+  // vmap, too, must see the parts rather than loop over the whole.
+  for (const auto key : {c10::DispatchKey::CompositeImplicitAutograd,
+                         c10::DispatchKey::FuncTorchBatchedDecomposition}) {
+    m.impl("_index_add", key, TORCH_FN(index_add_composite));
+    m.impl("_index_reduce", key, TORCH_FN(index_reduce_composite));
+  }
+}
+
+}  // namespace torchops::ops

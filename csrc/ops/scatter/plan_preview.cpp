@@ -1,0 +1,53 @@
+// Shows the CUDA scatter planner's choice for any device, so that routes are tested without a GPU.
+#include "cuda/scatter/geometry.h"
+#include "cuda/scatter/plan.h"
+#include "ops/runtime/dtype.h"
+#include "ops/runtime/routing.h"
+
+namespace torchops::ops {
+namespace {
+
+// The strategy, its scratch, and the shared memory of its table.
+std::tuple<std::string, int64_t, int64_t> preview_scatter_plan(at::IntArrayRef shape,
+                                                               at::ScalarType dtype, bool mean,
+                                                               bool in_place,
+                                                               at::IntArrayRef device) {
+  TORCH_CHECK(shape.size() == 4 && device.size() == 3 && std::ranges::min(shape) > 0 &&
+                  std::ranges::min(device) > 0 && !at::isComplexType(dtype),
+              "expected positive (outer, length, slots, width) of a real type, and positive "
+              "(multiprocessors, threads for each, shared bytes)");
+  ScatterProblem problem;
+  problem.dtype = dtype_of("_preview_scatter_plan", dtype);
+  problem.reduce = mean ? ScatterReduce::Mean : ScatterReduce::Sum;
+  problem.in_place = in_place;
+  problem.index.outer = shape[0];
+  problem.index.length = shape[1];
+  problem.index.slots = shape[2];
+  problem.width = shape[3];
+  problem.src = problem.self = problem.out = {.row_stride = problem.width};
+  const DeviceLimits limits{static_cast<int>(device[0]), static_cast<int>(device[1]),
+                            static_cast<int>(device[2])};
+  const ScatterPlan plan = plan_scatter(problem, limits, forced_strategy());
+  const int shared_bytes = std::visit(
+      [](const auto& strategy) {
+        if constexpr (requires { strategy.shared_bytes; }) {
+          return strategy.shared_bytes + geometry::kReservedSharedBytes;
+        } else if constexpr (requires { strategy.slab; }) {
+          return strategy.slab.shared_bytes + geometry::kReservedSharedBytes;
+        }
+        return 0;
+      },
+      plan.strategy);
+  return {std::string(plan.summary.strategy), plan.summary.scratch_bytes, shared_bytes};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(detops, m) {
+  m.def(
+      "_preview_scatter_plan(int[] shape, ScalarType dtype, bool mean, bool in_place, "
+      "int[] device) -> (str, int, int)",
+      &preview_scatter_plan);
+}
+
+}  // namespace torchops::ops
