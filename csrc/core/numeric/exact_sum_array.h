@@ -117,7 +117,7 @@ struct Spread {
 };
 
 // total × 2^position quanta. Nearly every sum fits, and then needs no array of limbs.
-struct NarrowSum {
+struct SmallSum {
   // Two numbers of this many bits add without overflow.
   static constexpr int kMaxBits = 125;
   Int128 total;
@@ -151,7 +151,7 @@ struct NarrowSum {
   TORCHOPS_INLINE bool try_add(ScaledInteger term) {
     if (term.significand == 0) return true;
     const Int128 significand = term.significand;
-    NarrowSum other{negated_if(term.negative, significand), term.position};
+    SmallSum other{negated_if(term.negative, significand), term.position};
     const int gap = position - other.position;
     if (!(gap > 0 ? try_lower(gap) : other.try_lower(-gap))) return false;
     total += other.total;
@@ -196,10 +196,10 @@ struct Round {
   template <typename T>
   TORCHOPS_INLINE T result(int64_t sum, T own) const {
     if (divisor == 0) return computed_nan<T>();
-    NarrowSum narrow{};
-    if (specials.flags(sum) == 0 && narrow.try_load(from, sum)) {
-      if (narrow.total == 0) return own;
-      if (is_finite(own) && narrow.try_add(ScaledInteger::of(own))) return narrow.round<T>(divisor);
+    SmallSum small{};
+    if (specials.flags(sum) == 0 && small.try_load(from, sum)) {
+      if (small.total == 0) return own;
+      if (is_finite(own) && small.try_add(ScaledInteger::of(own))) return small.round<T>(divisor);
     }
     ExactSum<T> wide{};
     repack_sum(from, sum, {wide.limbs, 1, ExactSum<T>::kLimbs, 0, kDigitBits}, 0);

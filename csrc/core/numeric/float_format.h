@@ -115,13 +115,13 @@ TORCHOPS_INLINE T round_number_to(double value) {
     return static_cast<T>(value);
   } else {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-    T narrow;
+    T rounded;
     if constexpr (std::is_same_v<T, Half>) {
-      asm("cvt.rn.f16.f64 %0, %1;" : "=h"(narrow.bits) : "d"(value));
+      asm("cvt.rn.f16.f64 %0, %1;" : "=h"(rounded.bits) : "d"(value));
     } else {
-      asm("cvt.rn.bf16.f64 %0, %1;" : "=h"(narrow.bits) : "d"(value));
+      asm("cvt.rn.bf16.f64 %0, %1;" : "=h"(rounded.bits) : "d"(value));
     }
-    return narrow;
+    return rounded;
 #else
     return detail::round_to_16_bits<T>(value);
 #endif

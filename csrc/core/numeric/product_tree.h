@@ -25,7 +25,7 @@ struct Product {
 
   TORCHOPS_INLINE static Wide multiply(Wide a, Wide b) { return a * b; }
 
-  TORCHOPS_INLINE static T narrow(Wide product) {
+  TORCHOPS_INLINE static T round(Wide product) {
     if constexpr (kIsFloat<T>) {
       return round_to<T>(product);
     } else {
@@ -46,7 +46,7 @@ struct Product<Complex<T>> {
     return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
   }
 
-  TORCHOPS_INLINE static Complex<T> narrow(Wide product) {
+  TORCHOPS_INLINE static Complex<T> round(Wide product) {
     return {round_to<T>(product.real), round_to<T>(product.imag)};
   }
 };

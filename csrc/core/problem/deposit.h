@@ -14,7 +14,7 @@ struct TermPlace {
 
 // Term (o, i, k) joins the sum that a scatter would call its key. Without index values there is
 // one slot, which makes it a sum over the middle dim.
-struct Terms {
+struct DepositTerms {
   DType dtype;
   const void* data;
   TermPlace strides;
@@ -50,7 +50,7 @@ struct TermSurvey {
   uint64_t not_first_bad;  // of the numbers of the terms whose slot is out of range
 
   template <typename T>
-  TORCHOPS_INLINE void see(const Terms& terms, TermPlace place) {
+  TORCHOPS_INLINE void see(const DepositTerms& terms, TermPlace place) {
     const uint64_t magnitude = to_bits(terms.at<T>(place)) & Format<T>::kMagnitude;
     const bool finite = magnitude < Format<T>::kInfinity;
     const uint64_t counted = finite ? magnitude : 0;
@@ -73,7 +73,7 @@ struct TermSurvey {
 // The sums have the limbs of ExactSum, all those that the terms touch, and room for their total.
 // Every slot is in range.
 struct DepositProblem {
-  Terms terms;
+  DepositTerms terms;
   FixedPoint sums;
   SpecialPlanes specials;
 

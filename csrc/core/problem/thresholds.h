@@ -16,9 +16,10 @@ inline constexpr int64_t kOwnedMaxScannedUpdatesOfRows = 16384;
 inline constexpr int64_t kOwnedMaxContestedUpdates = 20480;
 // Integer cells are small, so many fit in two waves; but `atomic` need not visit them.
 inline constexpr int64_t kOwnedMaxIntegerOutputs = 1 << 20;
-// A gather reads more elements than this faster.
+// A segment reduction reads more elements than this faster.
 inline constexpr int64_t kOwnedMaxElements = 1 << 23;
-// A table costs the same for an empty cell as for a full one; more rounds of them lose to a gather.
+// A table costs the same for an empty cell as for a full one; more rounds of them lose to a segment
+// reduction.
 inline constexpr int64_t kOwnedMaxWaves = 2;
 // Tiles this narrow still fill a 32-byte sector with float32, and spread a hot row over blocks.
 inline constexpr int64_t kOwnedTileColumns = 8;
@@ -26,7 +27,7 @@ inline constexpr int64_t kOwnedTileColumns = 8;
 inline constexpr int64_t kOwnedMaxTilesPerRow = 4;
 // Fewer rows leave most multiprocessors idle.
 inline constexpr int64_t kOwnedMinRows = 32;
-// A table visits every output, which a gather need not.
+// A table visits every output, which a segment reduction need not.
 inline constexpr int64_t kOwnedMaxKeysPerUpdate = 16;
 
 // Atomics on the target cost least to start, and most for each element. Where a table fits, they
@@ -41,8 +42,8 @@ inline constexpr int64_t kAtomicMaxNarrowWidth = 8;
 inline constexpr int64_t kAtomicMaxScalarsPerKey = 2;
 inline constexpr int64_t kAtomicMaxNarrowRowsPerKey = 16;
 inline constexpr int64_t kAtomicMinWideKeysPerUpdate = 4;
-// Wider slabs would leave a block too few rows to collect a busy one's updates.
-inline constexpr int64_t kAtomicMaxSlabWidth = 128;
+// Wider strips would leave a block too few rows to collect a busy one's updates.
+inline constexpr int64_t kAtomicMaxStripWidth = 128;
 
 // Each block clears and merges its own table; fewer elements than this do not repay that.
 inline constexpr int64_t kTableMinBlockElements = 8192;
@@ -53,7 +54,7 @@ inline constexpr int64_t kTableMinElementsPerByte = 2;
 // Shorter rows of a full index are quicker to own, in spite of the table's replicas.
 inline constexpr int64_t kTableMinRowUpdates = 4096;
 
-// Partitioning copies every element with its cell number. Wider rows are cheaper to gather.
+// Partitioning copies every element with its cell number. Wider rows are cheaper to group.
 inline constexpr int64_t kPartitionMaxRowBytes = 32;
 // So are narrow ones in a larger call, unless each output gets many.
 inline constexpr int64_t kPartitionMaxSparseElements = 3 << 19;
@@ -65,7 +66,7 @@ inline constexpr int64_t kPartitionMaxBytesPerElementInPlace = 32;
 // merge.
 inline constexpr int64_t kMinPartElements = 4096;
 
-// More tiles for a slab would cut its chunks into segments of a few elements.
+// More tiles for a slab would cut its chunks into spans of a few elements.
 inline constexpr int64_t kSlabWaves = 2;
 // A slab's tables take as long as sorting about this many elements.
 inline constexpr int64_t kSlabMinElements = 1 << 20;
@@ -114,7 +115,7 @@ inline constexpr int64_t kPartialBytes = 512 << 10;
 // With fewer updates, a block redoes any unproved sum alone, which saves a launch.
 inline constexpr int64_t kRedoMinUpdates = 1 << 15;
 
-// Rows that are not aligned are gathered several columns to a thread from here. Narrower ones would
+// Rows that are not aligned are read several columns to a thread from here. Narrower ones would
 // waste most of each sector, and fewer would leave multiprocessors idle.
 inline constexpr int64_t kSpacedMinWidth = 24;
 inline constexpr int64_t kSpacedMinElements = 1 << 19;

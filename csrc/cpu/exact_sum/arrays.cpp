@@ -10,7 +10,7 @@ namespace {
 
 // Calls visit(place) for the terms numbered [begin, end).
 template <typename Visit>
-TORCHOPS_INLINE void visit_terms(const Terms& terms, int64_t begin, int64_t end,
+TORCHOPS_INLINE void visit_terms(const DepositTerms& terms, int64_t begin, int64_t end,
                                  const Visit& visit) {
   TermPlace place = terms.place_of(begin);
   for (int64_t number = begin; number < end; ++number) {
@@ -28,7 +28,7 @@ TORCHOPS_INLINE void visit_terms(const Terms& terms, int64_t begin, int64_t end,
 template <typename T>
 void deposit_part(const DepositProblem problem, int64_t begin, int64_t end, int64_t first_sum,
                   int64_t end_sum) {
-  const Terms& terms = problem.terms;
+  const DepositTerms& terms = problem.terms;
   visit_terms(terms, begin, end, [&](TermPlace place) {
     const int64_t sum =
         (place.o * terms.index.slots + terms.slot(place)) * terms.index.inner + place.k;
@@ -84,7 +84,7 @@ void run_on_sums(int64_t sums, const Work& work) {
 
 }  // namespace
 
-TermSurvey survey(const Terms& terms) {
+TermSurvey survey(const DepositTerms& terms) {
   TermSurvey all{};
   std::mutex merging;
   visit_float(terms.dtype, [&]<typename T>(T) {

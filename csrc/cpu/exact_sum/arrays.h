@@ -5,7 +5,7 @@
 
 namespace torchops::cpu {
 
-TermSurvey survey(const Terms& terms);
+TermSurvey survey(const DepositTerms& terms);
 
 void deposit(const DepositProblem& problem, const DepositPlan& plan);
 

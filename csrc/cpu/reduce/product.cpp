@@ -24,7 +24,7 @@ T multiply_batch(const Tiling& tiling, [[maybe_unused]] Factors<T> factors, int6
         products[count + i] = factors.widen(factors.load(problem.in, base + offset + i * stride));
       }
     } else {
-      tiling.gather(base + offset, stride, length, /*casts=*/true, products + count);
+      tiling.copy_terms(base + offset, stride, length, /*casts=*/true, products + count);
     }
     count += length;
   });

@@ -130,9 +130,9 @@ void add_exactly(const Tiling& tiling, const Tile& tile, Members members, Range 
       if constexpr (std::is_floating_point_v<T>) {
         adder.add(which, batch, count);
       } else {
-        T narrow[kRedoBatch];
-        std::transform(batch, batch + count, narrow, [](float term) { return round_to<T>(term); });
-        adder.add(which, narrow, count);
+        T rounded[kRedoBatch];
+        std::transform(batch, batch + count, rounded, [](float term) { return round_to<T>(term); });
+        adder.add(which, rounded, count);
       }
     }
   });

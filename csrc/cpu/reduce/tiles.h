@@ -87,8 +87,8 @@ class Tiling {
           const int64_t length = lesser(inner_step, inner.size - i);
           const int64_t joined = outer.stride == length * inner.stride ? lines : 1;
           for (int64_t line = 0; line < lines; line += joined) {
-            gather(offset + (o + line) * outer.stride + i * inner.stride, inner.stride,
-                   joined * length, casts, buffer + line * length);
+            copy_terms(offset + (o + line) * outer.stride + i * inner.stride, inner.stride,
+                       joined * length, casts, buffer + line * length);
           }
           if (plan.along_rows) {
             visit(o, Block<Element>{buffer, lines, length, length, position + i});
@@ -102,8 +102,8 @@ class Tiling {
 
   // With `casts`, Element is one that cast_terms() takes; without, it is the input's.
   template <typename Element>
-  TORCHOPS_OUTLINE void gather(int64_t offset, int64_t stride, int64_t count, bool casts,
-                               Element* buffer) const {
+  TORCHOPS_OUTLINE void copy_terms(int64_t offset, int64_t stride, int64_t count, bool casts,
+                                   Element* buffer) const {
     const void* source = static_cast<const char*>(problem.in) + offset * size_of(problem.in_type);
     if constexpr (requires { cast_terms(cast, source, stride, count, buffer); }) {
       if (casts) return cast_terms(cast, source, stride, count, buffer);

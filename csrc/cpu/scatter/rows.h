@@ -48,7 +48,7 @@ inline bool is_one_run(const Rows& rows, int64_t width) {
          (rows.row_stride == width && (width == 1 || rows.column_stride == 1));
 }
 
-// How many rows ahead of the one in use a gather asks for.
+// How many rows ahead of the one in use a loop asks for.
 inline constexpr int64_t kPrefetchRows = 8;
 
 }  // namespace torchops::cpu

@@ -8,7 +8,7 @@ using SumLanes = LanesOf<FloatSum<T>>;
 
 // Adds kRows rows to each lane while it is in a register. With kClears, the lanes start empty.
 template <int kRows, bool kClears, typename T>
-TORCHOPS_INLINE void add_rows(const Terms<T>& terms, int64_t place, Range columns,
+TORCHOPS_INLINE void add_rows(const StoredTerms<T>& terms, int64_t place, Range columns,
                               SumLanes<T> lanes) {
   const int64_t size = columns.end - columns.begin;
   const T* rows[kRows];
@@ -27,10 +27,10 @@ TORCHOPS_INLINE void add_rows(const Terms<T>& terms, int64_t place, Range column
 
 // For contiguous rows without weights.
 template <typename T>
-TORCHOPS_WIDE_LANE_KERNEL void add_plain_rows(const Terms<T>& shared_terms, Range places,
+TORCHOPS_WIDE_LANE_KERNEL void add_plain_rows(const StoredTerms<T>& shared_terms, Range places,
                                               Range columns, SumLanes<T> lanes) {
   constexpr int kRows = 2;
-  const Terms<T> terms = shared_terms;
+  const StoredTerms<T> terms = shared_terms;
   int64_t place = places.begin;
   add_rows<1, true>(terms, place++, columns, lanes);
   for (; place + kRows <= places.end; place += kRows) {
@@ -40,9 +40,9 @@ TORCHOPS_WIDE_LANE_KERNEL void add_plain_rows(const Terms<T>& shared_terms, Rang
 }
 
 template <typename T>
-TORCHOPS_LANE_KERNEL void stage_rows(const Terms<T>& shared_terms, Range places, Range columns,
-                                     T* staged) {
-  const Terms<T> terms = shared_terms;
+TORCHOPS_LANE_KERNEL void stage_rows(const StoredTerms<T>& shared_terms, Range places,
+                                     Range columns, T* staged) {
+  const StoredTerms<T> terms = shared_terms;
   const int64_t size = columns.end - columns.begin;
   for (int64_t place = places.begin; place < places.end; ++place, staged += size) {
     terms.prefetch(place, columns.begin, size);
@@ -66,7 +66,8 @@ TORCHOPS_LANE_KERNEL void add_dense_rows(const T* rows, int64_t count, int64_t s
 
 // Products round to nearest, so some rows of them are made before the mode changes.
 template <typename T>
-void add_staged_rows(const Terms<T>& terms, Range places, Range columns, Lanes<UpwardLane> lanes) {
+void add_staged_rows(const StoredTerms<T>& terms, Range places, Range columns,
+                     Lanes<UpwardLane> lanes) {
   constexpr int64_t kStaged = 2 * kTileColumns;
   alignas(64) T staged[kStaged];
   const int64_t step = kStaged >> bit_width(columns.size() - 1);
@@ -81,7 +82,8 @@ void add_staged_rows(const Terms<T>& terms, Range places, Range columns, Lanes<U
 }  // namespace
 
 template <typename T>
-void gather_sums(const Terms<T>& terms, Range places, Range columns, LanesOf<FloatSum<T>> lanes) {
+void reduce_group_sums(const StoredTerms<T>& terms, Range places, Range columns,
+                       LanesOf<FloatSum<T>> lanes) {
   if (terms.weights == nullptr && terms.src.column_stride == 1) {
     [[maybe_unused]] const typename FloatSum<T>::Arithmetic arithmetic{};
     return add_plain_rows(terms, places, columns, lanes);
@@ -89,13 +91,13 @@ void gather_sums(const Terms<T>& terms, Range places, Range columns, LanesOf<Flo
   if constexpr (kIsUpward<FloatSum<T>>) {
     add_staged_rows(terms, places, columns, lanes);
   } else {
-    gather_rows(FloatSum<T>{}, terms, places, columns.begin, columns.size(), lanes);
+    reduce_group_rows(FloatSum<T>{}, terms, places, columns.begin, columns.size(), lanes);
   }
 }
 
-template void gather_sums(const Terms<Half>&, Range, Range, SumLanes<Half>);
-template void gather_sums(const Terms<BFloat16>&, Range, Range, SumLanes<BFloat16>);
-template void gather_sums(const Terms<float>&, Range, Range, SumLanes<float>);
-template void gather_sums(const Terms<double>&, Range, Range, SumLanes<double>);
+template void reduce_group_sums(const StoredTerms<Half>&, Range, Range, SumLanes<Half>);
+template void reduce_group_sums(const StoredTerms<BFloat16>&, Range, Range, SumLanes<BFloat16>);
+template void reduce_group_sums(const StoredTerms<float>&, Range, Range, SumLanes<float>);
+template void reduce_group_sums(const StoredTerms<double>&, Range, Range, SumLanes<double>);
 
 }  // namespace torchops::cpu

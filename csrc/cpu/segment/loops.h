@@ -10,7 +10,7 @@ namespace torchops::cpu {
 
 // The terms at the places of a GroupList.
 template <typename T>
-struct Terms {
+struct StoredTerms {
   Rows src;
   IntArray order, source_rows;
   const T* weights;
@@ -65,15 +65,15 @@ struct Terms {
 };
 
 template <typename T>
-Terms<T> terms_of(const ScatterProblem& problem, const GroupList& list) {
+StoredTerms<T> terms_of(const ScatterProblem& problem, const GroupList& list) {
   return {problem.src, list.groups.order, problem.source_rows,
           static_cast<const T*>(problem.weights), list.groups.offsets[list.count] - 1};
 }
 
 template <typename Reducer, typename T>
-void gather_columns(const Reducer reducer, const Terms<T>& shared_terms, Range places,
-                    int64_t column, int64_t size, LanesOf<Reducer> lanes) {
-  const Terms<T> terms = shared_terms;
+void reduce_group_columns(const Reducer reducer, const StoredTerms<T>& shared_terms, Range places,
+                          int64_t column, int64_t size, LanesOf<Reducer> lanes) {
+  const StoredTerms<T> terms = shared_terms;
   for (int64_t i = 0; i < size; ++i) {
     auto lane = Reducer::kEmpty;
     // Stands in for an UpwardLane, since one column does not repay a change of mode.
@@ -94,10 +94,10 @@ void gather_columns(const Reducer reducer, const Terms<T>& shared_terms, Range p
 }
 
 template <typename Reducer, typename T>
-TORCHOPS_VECTORIZED void gather_rows(const Reducer reducer, const Terms<T>& shared_terms,
-                                     Range places, int64_t column, int64_t size,
-                                     LanesOf<Reducer> lanes) {
-  const Terms<T> terms = shared_terms;
+TORCHOPS_VECTORIZED void reduce_group_rows(const Reducer reducer,
+                                           const StoredTerms<T>& shared_terms, Range places,
+                                           int64_t column, int64_t size, LanesOf<Reducer> lanes) {
+  const StoredTerms<T> terms = shared_terms;
   alignas(64) T staged[kTileColumns];
   lanes.fill(size, Reducer::kEmpty);
   for (int64_t place = places.begin; place < places.end; ++place) {
@@ -113,20 +113,21 @@ TORCHOPS_VECTORIZED void gather_rows(const Reducer reducer, const Terms<T>& shar
   }
 }
 
-// gather_rows() for floating-point sums.
+// reduce_group_rows() for floating-point sums.
 template <typename T>
-void gather_sums(const Terms<T>& terms, Range places, Range columns, LanesOf<FloatSum<T>> lanes);
+void reduce_group_sums(const StoredTerms<T>& terms, Range places, Range columns,
+                       LanesOf<FloatSum<T>> lanes);
 
 // Picks among the three, for at least one place and at most kTileColumns columns.
 template <typename Reducer, typename T>
-void gather_tile(const Reducer& reducer, const Terms<T>& terms, Range places, Range columns,
-                 LanesOf<Reducer> lanes) {
+void reduce_group_tile(const Reducer& reducer, const StoredTerms<T>& terms, Range places,
+                       Range columns, LanesOf<Reducer> lanes) {
   if (columns.size() < kMinVectorRun) {
-    gather_columns(reducer, terms, places, columns.begin, columns.size(), lanes);
+    reduce_group_columns(reducer, terms, places, columns.begin, columns.size(), lanes);
   } else if constexpr (kIsFloatSum<Reducer>) {
-    gather_sums(terms, places, columns, lanes);
+    reduce_group_sums(terms, places, columns, lanes);
   } else {
-    gather_rows(reducer, terms, places, columns.begin, columns.size(), lanes);
+    reduce_group_rows(reducer, terms, places, columns.begin, columns.size(), lanes);
   }
 }
 

@@ -31,7 +31,7 @@ void multiply_group(const ScatterProblem& problem, const GroupList& list, int64_
       push_row(problem.src, problem.source_rows ? problem.source_rows[update] : update);
     }
     for (int64_t i = 0; i < count; ++i) {
-      *problem.out.at<T>(key, column + i) = Product<T>::narrow(trees[i].root());
+      *problem.out.at<T>(key, column + i) = Product<T>::round(trees[i].root());
     }
   }
 }

@@ -101,7 +101,7 @@ class GroupRedo {
 
   // Sets sums[i] to the terms of elements[i].
   void add_exactly(Range places, std::span<const int64_t> elements, ExactSum<T>* sums) const {
-    const Terms<T> terms = terms_;
+    const StoredTerms<T> terms = terms_;
     const auto count = static_cast<int32_t>(elements.size());
     std::fill_n(sums, count, ExactSum<T>{});
     ExactAdder<T> adder({sums, elements.size()});
@@ -125,7 +125,7 @@ class GroupRedo {
   }
 
   const ScatterProblem& problem_;
-  Terms<T> terms_;
+  StoredTerms<T> terms_;
   SumRule rule_;
   int64_t key_;
   Range places_;

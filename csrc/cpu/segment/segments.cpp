@@ -95,7 +95,7 @@ class GroupReduction {
       if (always_exact_) {
         for (int64_t i = 0; i < run.size; ++i) unproved.push_back(run.first + i);
       } else if (!try_one_update(places, column, run)) {
-        gather_tile(reducer_, terms_, places, tile, lanes);
+        reduce_group_tile(reducer_, terms_, places, tile, lanes);
         finish_run(reducer_, lanes, run, places.size(), unproved);
       }
       if (unproved.empty()) continue;
@@ -114,8 +114,8 @@ class GroupReduction {
     };
     run_workers(pieces, [&](int piece) {
       for (int64_t column = 0; column < problem_.width; column += kTileColumns) {
-        gather_tile(reducer_, terms_, share_of(places, pieces, piece), tile_from(column),
-                    lanes_of(piece).from(column));
+        reduce_group_tile(reducer_, terms_, share_of(places, pieces, piece), tile_from(column),
+                          lanes_of(piece).from(column));
       }
     });
     std::vector<int64_t> unproved;
@@ -135,7 +135,7 @@ class GroupReduction {
   const ScatterProblem& problem_;
   const GroupList& list_;
   Reducer reducer_;
-  Terms<T> terms_;
+  StoredTerms<T> terms_;
   bool always_exact_;
 };
 

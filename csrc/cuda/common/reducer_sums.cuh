@@ -70,11 +70,11 @@ struct FloatSum : ReducerBase<Source> {
   // Calls visitor(T{}) with the output's type.
   template <typename Visitor>
   __device__ auto visit_output(Visitor visitor) const {
-    constexpr bool kAnyNarrow = Base::kCasts && std::is_same_v<Wide, float>;
-    if constexpr (kAnyNarrow || std::is_same_v<Source, Half>) {
+    constexpr bool kCastsTo16Bits = Base::kCasts && std::is_same_v<Wide, float>;
+    if constexpr (kCastsTo16Bits || std::is_same_v<Source, Half>) {
       if (cast.to == DType::Float16) return visitor(Half{});
     }
-    if constexpr (kAnyNarrow || std::is_same_v<Source, BFloat16>) {
+    if constexpr (kCastsTo16Bits || std::is_same_v<Source, BFloat16>) {
       if (cast.to == DType::BFloat16) return visitor(BFloat16{});
     }
     return visitor(Wide{});

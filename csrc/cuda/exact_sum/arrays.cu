@@ -19,7 +19,7 @@ Grid resident_grid(int64_t items, int64_t least_items, int threads, const Contex
 
 // Calls visit(place) for this thread's share of the terms, with no division in the loop.
 template <typename Visit>
-__device__ void visit_terms(const Terms& terms, const Visit& visit) {
+__device__ void visit_terms(const DepositTerms& terms, const Visit& visit) {
   const TermPlace step = terms.place_of(int64_t{gridDim.x} * blockDim.x);
   TermPlace place = terms.place_of(int64_t{blockIdx.x} * blockDim.x + threadIdx.x);
   while (place.o < terms.index.outer) {
@@ -45,7 +45,8 @@ __device__ void merge_maximum(uint64_t& target, uint64_t value) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kTermThreads) survey_terms(Terms terms, TermSurvey* result) {
+__global__ void __launch_bounds__(kTermThreads)
+    survey_terms(DepositTerms terms, TermSurvey* result) {
   TermSurvey seen{};
   visit_terms(terms, [&](TermPlace place) { seen.see<T>(terms, place); });
   merge_maximum(result->not_least, seen.not_least);
@@ -60,7 +61,7 @@ __device__ void add_to_digit(int64_t& digit, int64_t amount) {
 
 template <typename T>
 __global__ void __launch_bounds__(kTermThreads) deposit_directly(DepositProblem problem) {
-  const Terms& terms = problem.terms;
+  const DepositTerms& terms = problem.terms;
   visit_terms(terms, [&](TermPlace place) {
     const int64_t sum =
         (place.o * terms.index.slots + terms.slot(place)) * terms.index.inner + place.k;
@@ -77,7 +78,7 @@ template <typename T>
 __global__ void __launch_bounds__(kTermThreads)
     deposit_through_table(DepositProblem problem, int copies) {
   extern __shared__ uint32_t table_words[];
-  const Terms& terms = problem.terms;
+  const DepositTerms& terms = problem.terms;
   const auto inner = static_cast<int>(terms.index.inner);
   const auto cells = static_cast<int>(problem.cells());
   const int plane_cells = static_cast<int>(problem.sums.sums) * copies;
@@ -126,7 +127,7 @@ void run_on_sums(int64_t sums, const Work& work, const Context& context) {
 
 }  // namespace
 
-void survey(const Terms& terms, TermSurvey* result, const Context& context) {
+void survey(const DepositTerms& terms, TermSurvey* result, const Context& context) {
   const Grid grid = resident_grid(terms.index.updates(), 4 * kTermThreads, kTermThreads, context);
   visit_float(terms.dtype,
               [&]<typename T>(T) { launch<survey_terms<T>>(context, grid, terms, result); });

@@ -8,7 +8,7 @@
 namespace torchops::cuda {
 
 // Merges into *result, which the caller has cleared.
-void survey(const Terms& terms, TermSurvey* result, const Context& context);
+void survey(const DepositTerms& terms, TermSurvey* result, const Context& context);
 
 inline int64_t max_deposit_table_bytes(DeviceLimits limits) {
   return lesser<int64_t>(limits.shared_bytes_per_block, thresholds::kDepositMaxTableBytes);

@@ -1,7 +1,7 @@
-// Groups the updates with an unstable sort of two passes, then gathers. The first sorts the keys
-// into chunks (chunks.cuh). In the second, a block counts and places one tile at a time in shared
-// memory. Scalar updates travel through the sort themselves, so that the gather reads them in
-// sequence.
+// Groups the updates with an unstable sort of two passes, then reduces each group. The first sorts
+// the keys into chunks (chunks.cuh). In the second, a block counts and places one tile at a time in
+// shared memory. Scalar updates travel through the sort themselves, so that the segment reduction
+// reads them in sequence.
 //
 // Chosen for more updates than `counted` takes, if the keys fill at most kMaxTiles tiles.
 #include <cub/warp/warp_scan.cuh>
@@ -51,7 +51,7 @@ __device__ __forceinline__ int cells_with_keys(const Chunks& chunks, int tile, u
 
 // Claims room for a tile's updates and lists its groups. Each count becomes its group's first
 // place. Places and groups are claimed in one step, so that a group ends where the next one begins.
-__device__ __forceinline__ Room list_groups(const Gather& gather, const Bins& bins, int tile,
+__device__ __forceinline__ Room list_groups(const Segments& segments, const Bins& bins, int tile,
                                             uint32_t* counts) {
   using Scan = cub::BlockScan<unsigned long long, kTableThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   using WarpScan = cub::WarpScan<uint32_t>;
@@ -64,7 +64,8 @@ __device__ __forceinline__ Room list_groups(const Gather& gather, const Bins& bi
   const int warp_cells = (bins.chunks.tile_cells + kTableThreads - 1) / kTableThreads * kWarp;
   const int first = warp * warp_cells + lane;
   const int end = lesser((warp + 1) * warp_cells, bins.chunks.tile_cells);
-  const int always_listed = gather.sparse ? 0 : cells_with_keys(bins.chunks, tile, gather.groups);
+  const int always_listed =
+      segments.sparse ? 0 : cells_with_keys(bins.chunks, tile, segments.groups);
   const auto is_listed = [&](int cell) { return counts[cell] > 0 || cell < always_listed; };
 
   Claimed mine{};
@@ -75,7 +76,7 @@ __device__ __forceinline__ Room list_groups(const Gather& gather, const Bins& bi
   auto claim = [&](unsigned long long total) -> unsigned long long {
     if (threadIdx.x != 0) return 0;
     const unsigned long long before =
-        atomicAdd(reinterpret_cast<unsigned long long*>(&gather.header->claimed), total);
+        atomicAdd(reinterpret_cast<unsigned long long*>(&segments.header->claimed), total);
     room = {bit_cast<Claimed>(before).places, bit_cast<Claimed>(total).places};
     return before;
   };
@@ -104,7 +105,7 @@ __device__ __forceinline__ Room list_groups(const Gather& gather, const Bins& bi
       counts[my_cell] = next.places + through - count;
       bins.keys[group] = bins.chunks.output(tile, my_cell);
       bins.offsets[group + 1] = next.places + through;
-      gather.enlist_if_long(group, count);
+      segments.enlist_if_long(group, count);
     }
     next.places += total;
     __syncwarp();
@@ -113,7 +114,7 @@ __device__ __forceinline__ Room list_groups(const Gather& gather, const Bins& bi
 }
 
 // For every block of the grid, with or without a part. Turns the part's counts into its cursors.
-__device__ __forceinline__ void list_heavy_groups(const Gather& gather, const Bins& bins,
+__device__ __forceinline__ void list_heavy_groups(const Segments& segments, const Bins& bins,
                                                   const Share& share, uint32_t* cursors) {
   const int cells = share.parts == 0 ? 0 : bins.chunks.tile_cells;
   const bool leads = share.parts > 0 && share.part == 0;
@@ -124,7 +125,7 @@ __device__ __forceinline__ void list_heavy_groups(const Gather& gather, const Bi
     if (cursors[c] > 0) cursors[c] = atomicAdd(totals + c, cursors[c]);
   }
   wait_for_grid();
-  if (leads) list_groups(gather, bins, share.tile, totals);
+  if (leads) list_groups(segments, bins, share.tile, totals);
   wait_for_grid();
   for (int c = threadIdx.x; c < cells; c += kTableThreads) cursors[c] += totals[c];
 }
@@ -134,7 +135,7 @@ __device__ __forceinline__ void list_heavy_groups(const Gather& gather, const Bi
 template <typename Value, typename Placed>
 __global__ __launch_bounds__(kTableThreads,
                              1) void bin_tiles(const __grid_constant__ ScatterJob job,
-                                               Gather gather, Bins bins) {
+                                               Segments segments, Bins bins) {
   using Reader = ShareReader<Value>;
   const Chunks& chunks = bins.chunks;
   uint32_t* cursors = bin_memory().cursors;
@@ -144,7 +145,7 @@ __global__ __launch_bounds__(kTableThreads,
   let_next_kernel_start();
   const Survey survey(chunks);
   if (__syncthreads_or(survey.has_bad_index || job.finds_bad_source()) && threadIdx.x == 0) {
-    atomicOr(&gather.header->fault, 1);
+    atomicOr(&segments.header->fault, 1);
   }
   if (blockIdx.x == 0 && threadIdx.x == 0) bins.offsets[0] = 0;
   if (survey.has_bad_index) return;
@@ -168,9 +169,9 @@ __global__ __launch_bounds__(kTableThreads,
     Reader placing(chunks, share);
     Room staged{};
     if (takes_part) {
-      list_heavy_groups(gather, bins, share, cursors);
+      list_heavy_groups(segments, bins, share, cursors);
     } else {
-      staged = list_groups(gather, bins, tile, cursors);
+      staged = list_groups(segments, bins, tile, cursors);
       staged.count = lesser(staged.count, bins.staged);
     }
     __syncthreads();
@@ -199,25 +200,25 @@ void run(const ScatterJob& job, const BinnedPlan& plan, Scratch scratch, const C
                   scratch.at<uint32_t>(plan.pool_at),    scratch.at<uint32_t>(plan.keys_at),
                   scratch.at<uint32_t>(plan.offsets_at), scratch.at<void>(plan.placed_at)};
   const bool places_numbers = plan.chunks.holds_numbers;
-  Gather gather(job, plan.gather, scratch);
-  gather.list =
+  Segments segments(job, plan.segments, scratch);
+  segments.list =
       GroupList::of_offsets({bins.offsets, false}, {places_numbers ? bins.placed : nullptr, false});
-  gather.list.keys = {bins.keys, false};
-  gather.claims_groups = true;
+  segments.list.keys = {bins.keys, false};
+  segments.claims_groups = true;
 
-  keep_unlisted_keys(job, gather, context);
-  sort_chunks(job, bins.chunks, scratch, gather.cleared_bytes, context);
+  keep_unlisted_keys(job, segments, context);
+  sort_chunks(job, bins.chunks, scratch, segments.cleared_bytes, context);
   const Grid grid{dim3(plan.blocks), kTableThreads, size_t(plan.shared_bytes)};
   if (places_numbers) {
-    launch_together<bin_tiles<uint16_t, uint32_t>>(context, grid, job, gather, bins);
-    return gather_groups(job, gather, context);
+    launch_together<bin_tiles<uint16_t, uint32_t>>(context, grid, job, segments, bins);
+    return reduce_segments(job, segments, context);
   }
   visit_bits(job.dtype, [&]<typename Bits>(Bits) {
-    launch_together<bin_tiles<Bits, Bits>>(context, grid, job, gather, bins);
+    launch_together<bin_tiles<Bits, Bits>>(context, grid, job, segments, bins);
   });
   ScatterJob in_sequence = job;
   in_sequence.src = {bins.placed, 1, 1};
-  gather_groups(in_sequence, gather, context);
+  reduce_segments(in_sequence, segments, context);
 }
 
 }  // namespace torchops::cuda

@@ -30,7 +30,7 @@ __device__ __forceinline__ uint32_t find_entry(uint32_t* table, uint32_t entries
 }
 
 __global__ __launch_bounds__(kCountThreads) void group_in_block(
-    const __grid_constant__ ScatterJob job, Gather gather, BlockCounters counters) {
+    const __grid_constant__ ScatterJob job, Segments segments, BlockCounters counters) {
   using WarpScan = cub::WarpScan<uint32_t>;
   __shared__ typename WarpScan::TempStorage scan_storage[kCountThreads / kWarp];
   __shared__ uint32_t claimed;
@@ -41,13 +41,13 @@ __global__ __launch_bounds__(kCountThreads) void group_in_block(
   const Batch batch(threadIdx.x, kCountThreads, updates);
   uint32_t keys[kCountBatch];
   const bool bad = (batch.has(0) && !job.reader.read(batch, keys)) | job.finds_bad_source();
-  gather.clear_header(threadIdx.x, kCountThreads);
-  for (int i = threadIdx.x; i < counters.entries * (gather.sparse ? 2 : 1); i += kCountThreads) {
+  segments.clear_header(threadIdx.x, kCountThreads);
+  for (int i = threadIdx.x; i < counters.entries * (segments.sparse ? 2 : 1); i += kCountThreads) {
     counts[i] = 0;
   }
   if (threadIdx.x == 0) claimed = 0;
   if (__syncthreads_or(bad)) {
-    if (threadIdx.x == 0) gather.header->fault = 1;
+    if (threadIdx.x == 0) segments.header->fault = 1;
     return;
   }
 
@@ -56,7 +56,7 @@ __global__ __launch_bounds__(kCountThreads) void group_in_block(
 #pragma unroll
   for (int i = 0; i < kCountBatch; ++i) {
     if (i * kCountThreads >= updates) break;
-    entries[i] = gather.sparse && batch.has(i)
+    entries[i] = segments.sparse && batch.has(i)
                      ? find_entry(counts + counters.entries, counters.entries, keys[i])
                      : keys[i];
     ranks[i] = take_place(counts, entries[i], batch.has(i));
@@ -70,12 +70,12 @@ __global__ __launch_bounds__(kCountThreads) void group_in_block(
     WarpScan(scan_storage[threadIdx.x / kWarp]).ExclusiveSum(count, before, total);
     before += __shfl_sync(kAllLanes, threadIdx.x % kWarp == 0 ? atomicAdd(&claimed, total) : 0, 0);
     if (has_entry) counts[entry] = before;
-    if (group >= gather.groups) return;
+    if (group >= segments.groups) return;
     counters.begin[group] = before;
     counters.end[group] = before + count;
-    gather.enlist_if_long(group, count);
+    segments.enlist_if_long(group, count);
   };
-  if (gather.sparse) {
+  if (segments.sparse) {
     // The first update of each key stands for its group.
 #pragma unroll
     for (int i = 0; i < kCountBatch; ++i) {
@@ -101,13 +101,13 @@ __global__ __launch_bounds__(kCountThreads) void group_in_block(
 
 }  // namespace
 
-void count_in_block(const ScatterJob& job, const Gather& gather, const CountedPlan& plan,
+void count_in_block(const ScatterJob& job, const Segments& segments, const CountedPlan& plan,
                     Scratch scratch, const Context& context) {
   const BlockCounters counters{static_cast<uint32_t>(plan.block_entries),
                                scratch.at<int32_t>(plan.keys_at),
                                scratch.at<int32_t>(plan.begin_at), scratch.at<int32_t>(plan.end_at),
                                scratch.at<int32_t>(plan.order_at)};
-  launch<group_in_block>(context, {1, kCountThreads, size_t(plan.shared_bytes)}, job, gather,
+  launch<group_in_block>(context, {1, kCountThreads, size_t(plan.shared_bytes)}, job, segments,
                          counters);
 }
 

@@ -5,7 +5,7 @@
 namespace torchops::cuda {
 
 // What `counted` does in its first launch, for a plan with block_entries.
-void count_in_block(const ScatterJob& job, const Gather& gather, const CountedPlan& plan,
+void count_in_block(const ScatterJob& job, const Segments& segments, const CountedPlan& plan,
                     Scratch scratch, const Context& context);
 
 }  // namespace torchops::cuda

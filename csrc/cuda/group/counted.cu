@@ -1,5 +1,5 @@
-// Groups the updates with an unstable counting sort, in one cooperative launch, then gathers.
-// For a target with far more keys than updates a hash table elects one update of each key to
+// Groups the updates with an unstable counting sort, in one cooperative launch, then reduces each
+// group. For a target with far more keys than updates a hash table elects one update of each key to
 // stand for its group, so that time and scratch follow the updates. Few keys are first counted by
 // each block in shared memory.
 //
@@ -66,7 +66,7 @@ __device__ __forceinline__ int elect(const Counters& counters, int updates, int 
 
 // Neighbouring lanes with one key share an atomic, which keeps sorted and constant indices cheap.
 template <int kBatch>
-__device__ __forceinline__ void count_keys(const Gather& gather, const Counters& counters,
+__device__ __forceinline__ void count_keys(const Segments& segments, const Counters& counters,
                                            const Batch& batch, const int64_t (&keys)[kBatch]) {
   const int lane = threadIdx.x % kWarp;
   int heads[kBatch];
@@ -78,8 +78,8 @@ __device__ __forceinline__ void count_keys(const Gather& gather, const Counters&
     heads[i] = bit_width(starts & ((uint64_t{2} << lane) - 1)) - 1;
     ranks[i] = {-1, 0};
     if (lane != heads[i] || keys[i] == kNoKey) continue;
-    ranks[i].group = gather.sparse
-                         ? elect(counters, gather.groups, batch.first + i * batch.step, keys[i])
+    ranks[i].group = segments.sparse
+                         ? elect(counters, segments.groups, batch.first + i * batch.step, keys[i])
                          : static_cast<int>(keys[i]);
     const int run = __ffsll(starts >> (lane + 1));
     ranks[i].place = counters.local ? atomicAdd(local_counts() + ranks[i].group, run)
@@ -140,26 +140,26 @@ __device__ __forceinline__ void place_updates(const Counters& counters, const Ba
 
 // The groups may lie in any order, so each block claims room for its own without a global scan.
 template <int kThreads, int kBatch>
-__device__ __forceinline__ void claim_room(const Gather& gather, const Counters& counters,
+__device__ __forceinline__ void claim_room(const Segments& segments, const Counters& counters,
                                            int first_group) {
   using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ typename Scan::TempStorage scan_storage;
   auto claim = [&](int count) {
-    return threadIdx.x == 0 ? static_cast<int>(atomicAdd(&gather.header->claimed.places, count))
+    return threadIdx.x == 0 ? static_cast<int>(atomicAdd(&segments.header->claimed.places, count))
                             : 0;
   };
   int counts[kBatch];
   int begins[kBatch];
 #pragma unroll
   for (int i = 0; i < kBatch; ++i)
-    counts[i] = first_group + i < gather.groups ? counters.end[first_group + i] : 0;
+    counts[i] = first_group + i < segments.groups ? counters.end[first_group + i] : 0;
   Scan(scan_storage).ExclusiveSum(counts, begins, claim);
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
-    if (first_group + i >= gather.groups) continue;
+    if (first_group + i >= segments.groups) continue;
     *static_cast<volatile int32_t*>(counters.begin + first_group + i) = begins[i];
     counters.end[first_group + i] = begins[i] + counts[i];
-    gather.enlist_if_long(first_group + i, counts[i]);
+    segments.enlist_if_long(first_group + i, counts[i]);
   }
   __syncthreads();
 }
@@ -168,13 +168,13 @@ __device__ __forceinline__ void claim_room(const Gather& gather, const Counters&
 template <int kThreads, int kBatch>
 __global__ __launch_bounds__(kThreads,
                              1) void count_and_place(const __grid_constant__ ScatterJob job,
-                                                     Gather gather, Counters counters) {
+                                                     Segments segments, Counters counters) {
   let_next_kernel_start();
   const int thread = blockIdx.x * kThreads + threadIdx.x;
   const int threads = gridDim.x * kThreads;
   const int block_first = blockIdx.x * kThreads * kBatch;
   const int updates = static_cast<int>(job.index.updates());
-  const int groups = static_cast<int>(gather.groups);
+  const int groups = static_cast<int>(segments.groups);
   const auto batch_at = [&](int first) { return Batch(first + threadIdx.x, kThreads, updates); };
   int64_t keys[kBatch];
   bool bad = job.finds_bad_source();
@@ -185,7 +185,7 @@ __global__ __launch_bounds__(kThreads,
     for (int i = 0; i < kBatch; ++i) keys[i] = good && batch.has(i) ? keys[i] : kNoKey;
   };
 
-  gather.clear_header(thread, threads);
+  segments.clear_header(thread, threads);
   for (int group = thread; group < groups; group += threads) {
     counters.begin[group] = kUnclaimed;
     counters.end[group] = 0;
@@ -195,7 +195,7 @@ __global__ __launch_bounds__(kThreads,
   }
   for (int entry = thread; entry < counters.hash_entries; entry += threads)
     counters.hash[entry] = 0;
-  for (int first = block_first; gather.sparse && first < updates; first += threads * kBatch) {
+  for (int first = block_first; segments.sparse && first < updates; first += threads * kBatch) {
     const Batch batch = batch_at(first);
     read_keys(batch);
 #pragma unroll
@@ -212,15 +212,15 @@ __global__ __launch_bounds__(kThreads,
   wait_for_grid();
 
   for (int first = block_first; first < updates; first += threads * kBatch) {
-    count_keys(gather, counters, batch_at(first), keys);
+    count_keys(segments, counters, batch_at(first), keys);
     read_keys(batch_at(first + threads * kBatch));
   }
   if (counters.local) publish_local_counts<kThreads>(counters, groups);
-  if (bad) atomicOr(&gather.header->fault, 1);
+  if (bad) atomicOr(&segments.header->fault, 1);
   wait_for_grid();
 
   for (int first = block_first; first < groups; first += threads * kBatch) {
-    claim_room<kThreads, kBatch>(gather, counters, first + threadIdx.x * kBatch);
+    claim_room<kThreads, kBatch>(segments, counters, first + threadIdx.x * kBatch);
   }
 
   for (int first = block_first; batch_at(first).has(0); first += threads * kBatch) {
@@ -240,26 +240,26 @@ void run(const ScatterJob& job, const CountedPlan& plan, Scratch scratch, const 
                     scratch.at<Rank>(plan.ranks_at),
                     scratch.at<int32_t>(plan.order_at),
                     plan.counts_locally};
-  Gather gather(job, plan.gather, scratch);
-  gather.list = {{gather.sparse ? counters.keys : nullptr, counters.wide_keys},
-                 {counters.begin, false},
-                 {counters.end, false},
-                 {counters.order, false}};
-  keep_unlisted_keys(job, gather, context);
-  gather.starts_early = true;
+  Segments segments(job, plan.segments, scratch);
+  segments.list = {{segments.sparse ? counters.keys : nullptr, counters.wide_keys},
+                   {counters.begin, false},
+                   {counters.end, false},
+                   {counters.order, false}};
+  keep_unlisted_keys(job, segments, context);
+  segments.starts_early = true;
   using geometry::kCountBatch, geometry::kCountThreads, geometry::kFewCountThreads;
   const Grid grid{dim3(plan.blocks), dim3(plan.threads), size_t(plan.shared_bytes)};
   if (plan.block_entries > 0) {
-    count_in_block(job, gather, plan, scratch, context);
+    count_in_block(job, segments, plan, scratch, context);
   } else if (plan.threads == kFewCountThreads) {
-    launch_together<count_and_place<kFewCountThreads, 1>>(context, grid, job, gather, counters);
+    launch_together<count_and_place<kFewCountThreads, 1>>(context, grid, job, segments, counters);
   } else if (job.index.updates() > int64_t{plan.blocks} * kCountThreads * kCountBatch / 2) {
-    launch_together<count_and_place<kCountThreads, kCountBatch>>(context, grid, job, gather,
+    launch_together<count_and_place<kCountThreads, kCountBatch>>(context, grid, job, segments,
                                                                  counters);
   } else {
-    launch_together<count_and_place<kCountThreads, 1>>(context, grid, job, gather, counters);
+    launch_together<count_and_place<kCountThreads, 1>>(context, grid, job, segments, counters);
   }
-  gather_groups(job, gather, context);
+  reduce_segments(job, segments, context);
 }
 
 }  // namespace torchops::cuda

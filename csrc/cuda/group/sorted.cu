@@ -1,6 +1,6 @@
-// Groups the updates with CUB's stable radix sort, then gathers. It runs every problem, keeps the
-// order that products need, and takes the same time on any index. Scalar updates travel through
-// the sort themselves, so that the gather reads them in sequence.
+// Groups the updates with CUB's stable radix sort, then reduces each group. It runs every problem,
+// keeps the order that products need, and takes the same time on any index. Scalar updates travel
+// through the sort themselves, so that the segment reduction reads them in sequence.
 //
 // Chosen when nothing else fits.
 #include <cub/device/device_radix_sort.cuh>
@@ -148,20 +148,20 @@ SortedPairs<Word> sort_words(const ScatterJob& job, const SortLayout& layout, Wo
 }
 
 template <typename Word>
-void sort_and_gather(ScatterJob job, const SortedPlan& plan, Scratch scratch,
+void sort_and_reduce(ScatterJob job, const SortedPlan& plan, Scratch scratch,
                      const Context& context) {
   constexpr bool kWide = sizeof(Word) == 8;
-  Gather gather(job, plan.gather, scratch);
-  keep_unlisted_keys(job, gather, context);
-  scratch.clear(gather.cleared_bytes, context);
+  Segments segments(job, plan.segments, scratch);
+  keep_unlisted_keys(job, segments, context);
+  scratch.clear(segments.cleared_bytes, context);
   if (job.source_limit > 0) {
     flag_bad_index(
         {.values = job.source_rows, .length = job.index.updates(), .slots = job.source_limit},
-        &gather.header->fault, context);
+        &segments.header->fault, context);
   }
   const Payload payload = plan.carries_values ? Payload{job.src, job.element_bytes} : Payload{};
   Word* bounds = scratch.at<Word>(plan.bounds_at);
-  int32_t* flag = &gather.header->fault;
+  int32_t* flag = &segments.header->fault;
   const bool has_words =
       plan.reduces_runs && job.element_bytes == sizeof(Word) && job.src.row_stride == 1;
   const SortedPairs<Word> sorted =
@@ -178,24 +178,24 @@ void sort_and_gather(ScatterJob job, const SortedPlan& plan, Scratch scratch,
     if (plan.reduces_runs) {
       const Runs runs{sorted.keys, sorted.spare[0], sorted.spare[1],
                       has_words ? sorted.spare[2] : bounds};
-      gather.runs = runs;
+      segments.runs = runs;
       // The copy has the old values too, and writing part of a sector reads it anyway.
       if (job.self.data != nullptr) job.self = job.out;
-      gather.list = {{runs.keys, false}, {runs.begin, false}, {runs.end, false}, order};
-      gather.claims_groups = true;
-      return gather_groups(job, gather, context);
+      segments.list = {{runs.keys, false}, {runs.begin, false}, {runs.end, false}, order};
+      segments.claims_groups = true;
+      return reduce_segments(job, segments, context);
     }
   }
-  if (gather.sparse) {
+  if (segments.sparse) {
     launch<find_run_ends<Word>>(context, grid_of(updates), sorted.keys, updates, bounds,
                                 bounds + updates);
-    gather.list = {{sorted.keys, kWide}, {bounds, kWide}, {bounds + updates, kWide}, order};
+    segments.list = {{sorted.keys, kWide}, {bounds, kWide}, {bounds + updates, kWide}, order};
   } else {
     find_offsets(sorted.keys, job.index, bounds, context);
-    gather.list = GroupList::of_offsets({bounds, kWide}, order);
+    segments.list = GroupList::of_offsets({bounds, kWide}, order);
   }
-  enlist_long_groups(job, gather, context);
-  gather_groups(job, gather, context);
+  enlist_long_groups(job, segments, context);
+  reduce_segments(job, segments, context);
 }
 
 template <typename Word>
@@ -212,9 +212,9 @@ void sort_into(const ScatterIndex& index, Word* offsets, Word* order, Scratch sc
 
 void run(const ScatterJob& job, const SortedPlan& plan, Scratch scratch, const Context& context) {
   if (plan.sort.wide) {
-    sort_and_gather<uint64_t>(job, plan, scratch, context);
+    sort_and_reduce<uint64_t>(job, plan, scratch, context);
   } else {
-    sort_and_gather<uint32_t>(job, plan, scratch, context);
+    sort_and_reduce<uint32_t>(job, plan, scratch, context);
   }
 }
 

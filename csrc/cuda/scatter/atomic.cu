@@ -66,13 +66,13 @@ template <typename Bits>
 __device__ __forceinline__ bool add_updates(const ScatterJob& job, const AtomicPlan& plan,
                                             SumCache<Bits>& cache, Bits sign) {
   auto* target = static_cast<Bits*>(job.out.data);
-  const int lane_row = threadIdx.x / plan.slab_width;
-  const int lane_column = threadIdx.x % plan.slab_width;
+  const int lane_row = threadIdx.x / plan.strip_width;
+  const int lane_column = threadIdx.x % plan.strip_width;
   bool bad = false;
-  for (uint32_t tile = blockIdx.x; tile < plan.slabs * plan.batches; tile += gridDim.x) {
-    const uint32_t slab = plan.by_columns ? tile / plan.batches : tile % plan.slabs;
-    const int64_t number = plan.by_columns ? tile % plan.batches : tile / plan.slabs;
-    const uint32_t column = slab * plan.slab_width + lane_column;
+  for (uint32_t tile = blockIdx.x; tile < plan.strips * plan.batches; tile += gridDim.x) {
+    const uint32_t strip = plan.by_columns ? tile / plan.batches : tile % plan.strips;
+    const int64_t number = plan.by_columns ? tile % plan.batches : tile / plan.strips;
+    const uint32_t column = strip * plan.strip_width + lane_column;
     const Batch batch(number * plan.block_rows * kAtomicBatch + lane_row, plan.block_rows,
                       job.index.updates());
     if (batch.has(0) && lane_row < plan.block_rows && column < job.width) {

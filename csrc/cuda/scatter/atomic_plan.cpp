@@ -19,11 +19,11 @@ std::optional<ScatterPlan> plan_atomic(const ScatterProblem& problem, DeviceLimi
   }
   // Neighbouring threads, and then blocks, take what lies side by side in the target.
   const bool by_columns = out.column_stride > out.row_stride;
-  const int64_t slabs = by_columns ? problem.width : ceil_div(problem.width, kAtomicMaxSlabWidth);
-  const int64_t slab_width = ceil_div(problem.width, slabs);
-  const int64_t block_rows = kAtomicThreads / slab_width;
+  const int64_t strips = by_columns ? problem.width : ceil_div(problem.width, kAtomicMaxStripWidth);
+  const int64_t strip_width = ceil_div(problem.width, strips);
+  const int64_t block_rows = kAtomicThreads / strip_width;
   const int64_t batches = ceil_div(problem.index.updates(), block_rows * kAtomicBatch);
-  const int64_t tiles = slabs * batches;
+  const int64_t tiles = strips * batches;
   if (tiles > INT32_MAX) return std::nullopt;
   const int64_t blocks =
       std::min(tiles, int64_t{limits.multiprocessors} * kAtomicBlocksPerMultiprocessor);
@@ -32,9 +32,9 @@ std::optional<ScatterPlan> plan_atomic(const ScatterProblem& problem, DeviceLimi
   scratch.add(blocks * int64_t{sizeof(int32_t)});
   return ScatterPlan{{"atomic", problem.in_place ? 1 : 2, scratch.bytes()},
                      AtomicPlan{.blocks = static_cast<int>(blocks),
-                                .slab_width = static_cast<int>(slab_width),
+                                .strip_width = static_cast<int>(strip_width),
                                 .block_rows = static_cast<int>(block_rows),
-                                .slabs = static_cast<uint32_t>(slabs),
+                                .strips = static_cast<uint32_t>(strips),
                                 .batches = static_cast<uint32_t>(batches),
                                 .by_columns = by_columns}};
 }

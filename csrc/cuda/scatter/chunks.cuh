@@ -2,7 +2,7 @@
 //
 // The outputs are dealt out to tiles that fit in shared memory, in lines of 32 so that a busy range
 // spreads over all tiles. Each chunk of the updates is sorted by tile, by itself, which needs no
-// histogram of the whole index and writes only whole lines. A tile's elements are then its segment
+// histogram of the whole index and writes only whole lines. A tile's elements are then its span
 // of every chunk. A heavy tile is split into parts, for several blocks.
 #pragma once
 
@@ -12,16 +12,16 @@
 
 namespace torchops::cuda {
 
-struct Segment {
+struct Span {
   uint16_t begin, count;
 };
 
 enum ChunkFlags { kBadIndex = 1, kMayBeHeavy = 2 };
 
 struct Chunks : ChunkPlan {
-  int32_t* loads;      // elements, by sorting block and tile
-  int32_t* flags;      // ChunkFlags, for each sorting block; then a count of the tiles taken
-  uint32_t* segments;  // (chunk, tile)
+  int32_t* loads;   // elements, by sorting block and tile
+  int32_t* flags;   // ChunkFlags, for each sorting block; then a count of the tiles taken
+  uint32_t* spans;  // (chunk, tile)
   void* values;
   uint16_t* cells;
 
@@ -29,7 +29,7 @@ struct Chunks : ChunkPlan {
       : ChunkPlan(plan),
         loads(scratch.at<int32_t>(plan.loads_at)),
         flags(scratch.at<int32_t>(plan.flags_at)),
-        segments(scratch.at<uint32_t>(plan.segments_at)),
+        spans(scratch.at<uint32_t>(plan.spans_at)),
         values(scratch.at<void>(plan.values_at)),
         cells(scratch.at<uint16_t>(plan.cells_at)) {}
 
@@ -38,8 +38,8 @@ struct Chunks : ChunkPlan {
     return (cell / kWarp * tiles + tile) * kWarp + cell % kWarp;
   }
 
-  __device__ __forceinline__ Segment segment(int chunk, int tile) const {
-    return bit_cast<Segment>(chunk < count ? segments[int64_t{chunk} * tiles + tile] : 0U);
+  __device__ __forceinline__ Span span(int chunk, int tile) const {
+    return bit_cast<Span>(chunk < count ? spans[int64_t{chunk} * tiles + tile] : 0U);
   }
 };
 
@@ -156,12 +156,12 @@ class ShareReader {
       : chunks_(chunks),
         share_(share),
         first_(share.parts == 0 ? chunks.count : share.part),
-        next_(chunks.segment(my_chunk(), share.tile)) {
+        next_(chunks.span(my_chunk(), share.tile)) {
     if (threadIdx.x == 0) queue().size = 0;
   }
 
   // Whole warps call visit(active, cell, value, at); `at` is the element's place among the chunks.
-  // Each lane brings one segment, but long ones are put aside, for all warps to take a piece of.
+  // Each lane brings one span, but long ones are put aside, for all warps to take a piece of.
   template <typename Visit>
   __device__ __forceinline__ void read(Visit visit) {
     for (int taken = 0;;) {
@@ -169,7 +169,7 @@ class ShareReader {
       if (first_ < chunks_.count) {
         span = {static_cast<uint32_t>(my_chunk()) * kCapacity + next_.begin, next_.count};
         first_ += geometry::kTableThreads * share_.parts;
-        next_ = chunks_.segment(my_chunk(), share_.tile);
+        next_ = chunks_.span(my_chunk(), share_.tile);
         const int slot = span.count > kPiece ? atomicAdd(&queue().size, 1) : kQueued;
         if (slot < kQueued) {
           queue().spans[slot] = span;
@@ -193,9 +193,9 @@ class ShareReader {
   static constexpr int kPiece = kBatch * kWarp;
   static constexpr int kWarps = geometry::kTableThreads / kWarp;
   static_assert(kWarps * kPiece >= kCapacity);
-  // Odd and near the golden section, so that the first pieces of any few segments miss each other.
+  // Odd and near the golden section, so that the first pieces of any few spans miss each other.
   static constexpr int kPieceStride = 13;
-  // More long segments than this keep every warp busy where they are.
+  // More long spans than this keep every warp busy where they are.
   static constexpr int kQueued = 128;
 
   struct Span {
@@ -272,7 +272,7 @@ class ShareReader {
   const Chunks& chunks_;
   const Share& share_;
   int first_;
-  Segment next_;
+  Span next_;
 };
 
 }  // namespace torchops::cuda

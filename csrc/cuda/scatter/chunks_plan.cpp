@@ -44,7 +44,7 @@ void add_chunk_scratch(const ScatterProblem& problem, ChunkPlan& plan, ScratchLa
   const int64_t places = int64_t{plan.count} * chunk_capacity(value_bytes(problem, plan));
   plan.loads_at = scratch.add(kWord * plan.blocks * plan.loads_stride);
   plan.flags_at = scratch.add(kWord * (plan.blocks + 1));
-  plan.segments_at = scratch.add(kWord * plan.count * plan.tiles);
+  plan.spans_at = scratch.add(kWord * plan.count * plan.tiles);
   plan.values_at = scratch.add(places * value_bytes(problem, plan));
   plan.cells_at = scratch.add(places * int64_t{sizeof(uint16_t)});
 }

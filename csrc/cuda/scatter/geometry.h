@@ -59,22 +59,22 @@ inline constexpr int kWaitingCells = 2 * kWarp;
 inline constexpr int kWaitingBytes = kTableThreads / kWarp * kWaitingCells * sizeof(uint16_t);
 static_assert(kWaitingBytes >= kSurveyBytes);
 
-inline constexpr int kGatherThreads = 256;
+inline constexpr int kSegmentThreads = 256;
 inline constexpr int kMaxTileColumns = 128;
 inline constexpr int kMaxChunksPerGroup = 512;
 inline constexpr int kLongTaskBytes = 16;
 constexpr int full_vector(int element_bytes) { return lesser(16 / element_bytes, 8); }
 constexpr int spaced_vector(int element_bytes) { return element_bytes == 8 ? 3 : 4; }
 // A thread notes its unproved results in 64 bits.
-constexpr int max_gather_rounds(int vector) { return lesser(64 / vector, 16); }
+constexpr int max_segment_rounds(int vector) { return lesser(64 / vector, 16); }
 // Fewer where a thread's accumulators need the registers.
-constexpr int gather_blocks_per_multiprocessor(int64_t state_bytes) {
+constexpr int segment_blocks_per_multiprocessor(int64_t state_bytes) {
   return state_bytes > 64 ? 3 : 4;
 }
 constexpr int partial_bytes(bool is_float64_sum) { return is_float64_sum ? 24 : 16; }
 
-// Wide rows are taken a slab of columns at a time, so that more of a table stays in the cache.
-inline constexpr int kTakeSlabBytes = 1024;
+// Wide rows are taken a strip of columns at a time, so that more of a table stays in the cache.
+inline constexpr int kTakeStripBytes = 1024;
 
 }  // namespace geometry
 }  // namespace torchops

@@ -1,4 +1,4 @@
-// Plans for the strategies that group the updates by key and then gather each group.
+// Plans for the strategies that group the updates by key and then reduce each group.
 #include <algorithm>
 
 #include "core/problem/thresholds.h"
@@ -12,7 +12,7 @@ using namespace geometry;
 using namespace thresholds;
 
 bool is_sparse(const ScatterProblem& problem) {
-  // A gather moves whole rows, which is slow where the target is stored by columns.
+  // A segment reduction moves whole rows, which is slow where the target is stored by columns.
   const bool by_columns = problem.width > 1 && problem.out.column_stride > problem.out.row_stride;
   const int64_t keys_per_update = problem.in_place ? kSparseKeysPerUpdateInPlace
                                   : by_columns     ? 1
@@ -28,7 +28,7 @@ bool can_carry_values(const ScatterProblem& problem) {
 }
 
 // Without a hash table, leaving out the empty keys costs only the copy of a new target. That is
-// cheaper than gathering them, unless their rows move as vectors.
+// cheaper than reducing them, unless their rows move as vectors.
 bool is_sparse_once_sorted(const ScatterProblem& problem) {
   return is_sparse(problem) || (problem.positions == nullptr && !has_aligned_vectors(problem) &&
                                 problem.index.keys() > problem.index.updates());
@@ -65,8 +65,8 @@ std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLim
   CountedPlan plan{};
   // The ranks are finished with before the first partial is written, and the hash table before the
   // order, so each pair shares its memory.
-  plan.gather = plan_gather(problem, limits, sparse, groups, scratch, updates * 2 * kWord);
-  plan.ranks_at = plan.gather.partials_at;
+  plan.segments = plan_segments(problem, limits, sparse, groups, scratch, updates * 2 * kWord);
+  plan.ranks_at = plan.segments.partials_at;
   plan.hash_entries = sparse ? static_cast<int>(hash_entries_for(updates)) : 0;
   plan.order_at = scratch.add(std::max<int64_t>(updates, plan.hash_entries) * kWord);
   plan.hash_at = plan.order_at;
@@ -94,7 +94,8 @@ std::optional<ScatterPlan> plan_counted(const ScatterProblem& problem, DeviceLim
     plan.block_entries = static_cast<int>(block_entries);
     plan.shared_bytes = static_cast<int>(block_bytes);
   }
-  return ScatterPlan{{"counted", 1 + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
+  return ScatterPlan{{"counted", 1 + segment_launches(problem, plan.segments), scratch.bytes()},
+                     plan};
 }
 
 std::optional<ScatterPlan> plan_binned(const ScatterProblem& problem, DeviceLimits limits) {
@@ -112,7 +113,7 @@ std::optional<ScatterPlan> plan_binned(const ScatterProblem& problem, DeviceLimi
   const int64_t groups = sparse ? std::min(keys, updates) : keys;
   ScratchLayout scratch;
   BinnedPlan plan{};
-  plan.gather = plan_gather(problem, limits, sparse, groups, scratch);
+  plan.segments = plan_segments(problem, limits, sparse, groups, scratch);
 
   // Enough tiles for each to hold its cursors and, with a little to spare, its updates.
   const bool carries_values = can_carry_values(problem) && has_near_rows(problem);
@@ -139,7 +140,8 @@ std::optional<ScatterPlan> plan_binned(const ScatterProblem& problem, DeviceLimi
   plan.keys_at = scratch.add(groups * kWord);
   plan.offsets_at = scratch.add((groups + 1) * kWord);
   plan.placed_at = scratch.add(updates * placed_bytes);
-  return ScatterPlan{{"binned", 2 + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
+  return ScatterPlan{{"binned", 2 + segment_launches(problem, plan.segments), scratch.bytes()},
+                     plan};
 }
 
 ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits) {
@@ -151,7 +153,7 @@ ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits) {
   const bool sparse = plan.reduces_runs || is_sparse_once_sorted(problem);
   const int64_t groups = sparse ? index.updates() : index.keys();
   ScratchLayout scratch;
-  plan.gather = plan_gather(problem, limits, sparse, groups, scratch);
+  plan.segments = plan_segments(problem, limits, sparse, groups, scratch);
   plan.sort = plan_sort(index, scratch);
   const int word_bytes = plan.sort.wide ? 8 : 4;
   plan.carries_values = can_carry_values(problem) && size_of(problem.dtype) <= word_bytes;
@@ -160,13 +162,13 @@ ScatterPlan plan_sorted(const ScatterProblem& problem, DeviceLimits limits) {
   // Clearing, keys, bounds and long groups; the sort's histogram, scan and a pass for each byte.
   const int launches =
       (plan.reduces_runs ? 6 : 7) + static_cast<int>(ceil_div(bit_width(index.keys() - 1), 8));
-  return {{"sorted", launches + gather_launches(problem, plan.gather), scratch.bytes()}, plan};
+  return {{"sorted", launches + segment_launches(problem, plan.segments), scratch.bytes()}, plan};
 }
 
 ScatterPlan plan_grouped(const ScatterProblem& problem, DeviceLimits limits) {
   ScratchLayout scratch;
-  const GatherPlan plan = plan_gather(problem, limits, false, problem.index.keys(), scratch);
-  return {{"grouped", 2 + gather_launches(problem, plan), scratch.bytes()}, plan};
+  const SegmentPlan plan = plan_segments(problem, limits, false, problem.index.keys(), scratch);
+  return {{"grouped", 2 + segment_launches(problem, plan), scratch.bytes()}, plan};
 }
 
 TakePlan plan_take(const TakeProblem& problem, std::string_view forced) {
@@ -176,7 +178,7 @@ TakePlan plan_take(const TakeProblem& problem, std::string_view forced) {
       row_bytes >= kOrderedTakeMinRowBytes && problem.table.row_stride != 0 &&
       problem.table.column_stride == 1 && index.updates() >= kOrderedTakeMinUpdates &&
       index.updates() >= kOrderedTakeMinUpdatesPerKey * index.keys() &&
-      index.keys() * std::min<int64_t>(row_bytes, kTakeSlabBytes) >= kOrderedTakeMinTableBytes;
+      index.keys() * std::min<int64_t>(row_bytes, kTakeStripBytes) >= kOrderedTakeMinTableBytes;
   if (needs_wide_groups(index) || !(ordering_pays || forced == "sorted")) {
     return {{"take", 1, 0}, {}};
   }

@@ -164,7 +164,7 @@ void run(const ScatterJob& job, const AtomicPlan& plan, Scratch scratch, const C
 void run(const ScatterJob& job, const CountedPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const BinnedPlan& plan, Scratch scratch, const Context& context);
 void run(const ScatterJob& job, const SortedPlan& plan, Scratch scratch, const Context& context);
-void run(const ScatterJob& job, const GatherPlan& plan, Scratch scratch, const Context& context);
+void run(const ScatterJob& job, const SegmentPlan& plan, Scratch scratch, const Context& context);
 
 // Sets *flag if an index is bad, and reports nothing.
 void flag_bad_index(const ScatterIndex& index, int32_t* flag, const Context& context);

@@ -64,9 +64,10 @@ class KeyReader {
         by_inner_(index.inner),
         by_length_(index.length),
         has_plain_rows_(index.inner == 1 && index.length_stride < INT32_MAX / 8),
-        is_narrow_(greater(greater(index.updates(), index.keys()),
-                           index.outer * index.outer_stride + index.length * index.length_stride +
-                               index.inner * index.inner_stride) < INT32_MAX),
+        fits_32_bits_(greater(greater(index.updates(), index.keys()),
+                              index.outer * index.outer_stride +
+                                  index.length * index.length_stride +
+                                  index.inner * index.inner_stride) < INT32_MAX),
         step_bytes_(static_cast<int>(index.length_stride * (index.values.wide ? 8 : 4))) {}
 
   __device__ __forceinline__ const ScatterIndex& index() const { return index_; }
@@ -159,8 +160,8 @@ class KeyReader {
 
     template <typename Key, int kCount>
     __device__ __forceinline__ bool read(const Batch& batch, Key (&keys)[kCount]) const {
-      return reader.is_narrow_ ? read_as<uint32_t, lesser(kCount, kBestBatch)>(batch, keys)
-                               : read_as<int64_t, lesser(kCount, 2)>(batch, keys);
+      return reader.fits_32_bits_ ? read_as<uint32_t, lesser(kCount, kBestBatch)>(batch, keys)
+                                  : read_as<int64_t, lesser(kCount, 2)>(batch, keys);
     }
 
     template <typename Word, int kAtOnce, typename Key, int kCount>
@@ -193,7 +194,7 @@ class KeyReader {
     Word base;    // the key, were the index 0
   };
 
-  // Word is int64_t, or uint32_t if is_narrow_.
+  // Word is int64_t, or uint32_t if fits_32_bits_.
   template <typename Word>
   __device__ __forceinline__ Place<Word> place(Word update) const {
     const auto divide = [](Word dividend, const Divisor& by) -> Word {
@@ -210,7 +211,7 @@ class KeyReader {
 
   ScatterIndex index_;
   Divisor by_inner_, by_length_;
-  bool has_plain_rows_, is_narrow_;
+  bool has_plain_rows_, fits_32_bits_;
   int step_bytes_;
 };
 

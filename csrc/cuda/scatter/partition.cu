@@ -18,12 +18,12 @@ struct Partition {
 };
 
 // A heavy tile mostly has one busy cell, for which lanes would queue. This guesses it from the
-// share's first segment; each lane then adds its updates to a spare cell of its own.
+// share's first span; each lane then adds its updates to a spare cell of its own.
 __device__ __forceinline__ uint32_t find_hot_cell(const Chunks& chunks, const Share& share,
                                                   int capacity) {
-  const Segment segment = chunks.segment(share.part, share.tile);
-  if (segment.count == 0) return 0;
-  const int sampled = segment.begin + threadIdx.x % kWarp * segment.count / kWarp;
+  const Span span = chunks.span(share.part, share.tile);
+  if (span.count == 0) return 0;
+  const int sampled = span.begin + threadIdx.x % kWarp * span.count / kWarp;
   const uint32_t cell = chunks.cells[share.part * capacity + sampled];
   uint32_t best = __popc(__match_any_sync(kAllLanes, cell)) << 16 | cell;
   for (int distance = 1; distance < kWarp; distance *= 2) {

@@ -37,7 +37,7 @@ struct ChunkPlan {
   int heavy_elements;  // a tile with more is taken first
   int split_elements;  // and with more than this, in parts of at least part_elements
   int part_elements;
-  int64_t loads_at, flags_at, segments_at, values_at, cells_at;
+  int64_t loads_at, flags_at, spans_at, values_at, cells_at;
 };
 
 struct PartitionPlan {
@@ -54,19 +54,19 @@ struct SlabPlan {
 
 struct AtomicPlan {
   int blocks;
-  int slab_width, block_rows;
-  uint32_t slabs, batches;
+  int strip_width, block_rows;
+  uint32_t strips, batches;
   bool by_columns;
 };
 
-struct GatherPlan {
-  bool sparse;      // the groups are those that occur, not one per key
-  int64_t groups;   // some may be empty
-  bool narrow;      // places, keys and strides in bytes fit 31 bits
-  int vector;       // columns for each thread
-  bool spaced;      // they are not adjacent
-  int64_t vectors;  // in a row
-  int tile_lanes;   // threads side by side on a row of a long group
+struct SegmentPlan {
+  bool sparse;        // the groups are those that occur, not one per key
+  int64_t groups;     // some may be empty
+  bool fits_32_bits;  // places, keys and strides in bytes fit 31 bits
+  int vector;         // columns for each thread
+  bool spaced;        // they are not adjacent
+  int64_t vectors;    // in a row
+  int tile_lanes;     // threads side by side on a row of a long group
   int64_t tiles;
   int64_t short_rows, chunk_rows;
   int long_blocks;
@@ -76,7 +76,7 @@ struct GatherPlan {
 };
 
 struct CountedPlan {
-  GatherPlan gather;
+  SegmentPlan segments;
   int blocks, threads, shared_bytes;
   int block_entries;  // if positive, one block does it all, with so many counters
   bool counts_locally;
@@ -85,7 +85,7 @@ struct CountedPlan {
 };
 
 struct BinnedPlan {
-  GatherPlan gather;
+  SegmentPlan segments;
   ChunkPlan chunks;
   int blocks, staged, shared_bytes;
   int64_t pool_at, keys_at, offsets_at, placed_at;
@@ -98,7 +98,7 @@ struct SortLayout {
 };
 
 struct SortedPlan {
-  GatherPlan gather;
+  SegmentPlan segments;
   SortLayout sort;
   bool carries_values;  // the payload is the element itself, not the update's number
   bool reduces_runs;    // most results are written without being listed as groups
@@ -107,9 +107,9 @@ struct SortedPlan {
 
 struct ScatterPlan {
   PlanSummary summary;
-  // A bare GatherPlan runs a problem that brings its groups.
+  // A bare SegmentPlan runs a problem that brings its groups.
   std::variant<TablePlan, OwnedPlan, PartitionPlan, SlabPlan, AtomicPlan, CountedPlan, BinnedPlan,
-               SortedPlan, GatherPlan>
+               SortedPlan, SegmentPlan>
       strategy;
 };
 

@@ -89,10 +89,11 @@ struct PickReducer {
 
 }  // namespace
 
-void gather_by_bits(const ScatterJob& job, const Gather& gather, const Context& context) {
+void reduce_segments_by_bits(const ScatterJob& job, const Segments& segments,
+                             const Context& context) {
   visit_bits(job.dtype, [&]<typename Bits>(Bits) {
     const auto run_with = [&](const auto& reducer) {
-      launch_gather(job, gather, reducer, context);
+      launch_segments(job, segments, reducer, context);
     };
     switch (combine_of(job)) {
       case Combine::IntegerSum:

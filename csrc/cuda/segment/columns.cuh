@@ -1,5 +1,5 @@
-// The few columns of a row that one thread of a gather takes, and how it moves them.
-// Place is uint32_t if gather.narrow, else int64_t.
+// The few columns of a row that one thread of a segment reduction takes, and how it moves them.
+// Place is uint32_t if segments.fits_32_bits, else int64_t.
 #pragma once
 
 #include "cuda/scatter/key_reader.cuh"
@@ -7,7 +7,7 @@
 namespace torchops::cuda {
 
 template <typename T, int kCount>
-struct Pack {
+struct Elements {
   T values[kCount];
 };
 
@@ -28,7 +28,7 @@ class AdjacentColumns {
   using Value = T;
   using Place = PlaceType;
   static constexpr int kVector = kCount;
-  using Row = Pack<T, kCount>;
+  using Row = Elements<T, kCount>;
   // Packed words, so that small elements take no register each while their load is in flight.
   using Raw =
       std::conditional_t<kCount == 1, T, std::conditional_t<sizeof(Row) == 16, uint4, uint2>>;
@@ -90,7 +90,7 @@ class SpacedColumns {
   using Value = T;
   using Place = uint32_t;
   static constexpr int kVector = geometry::spaced_vector(sizeof(T));
-  using Row = Pack<T, kVector>;
+  using Row = Elements<T, kVector>;
   using Raw = Row;
   static constexpr int kRowsInFlight = sizeof(T) == 8 ? 2 : 4;
 

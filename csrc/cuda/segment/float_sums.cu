@@ -41,12 +41,12 @@ struct FloatSumReducer {
 
 }  // namespace
 
-void gather_float_sums(const ScatterJob& job, const Gather& gather, const Context& context) {
+void sum_float_segments(const ScatterJob& job, const Segments& segments, const Context& context) {
   visit_float(job.dtype, [&]<typename T>(T) {
-    launch_gather(job, gather, FloatSumReducer<T>{}, context);
-    if (!gather.redoes) return;
-    launch_early<redo_chunks<T>>(context, {dim3(gather.long_blocks), geometry::kGatherThreads}, job,
-                                 gather);
+    launch_segments(job, segments, FloatSumReducer<T>{}, context);
+    if (!segments.redoes) return;
+    launch_early<redo_chunks<T>>(context, {dim3(segments.long_blocks), geometry::kSegmentThreads},
+                                 job, segments);
   });
 }
 

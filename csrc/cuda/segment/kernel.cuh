@@ -1,4 +1,4 @@
-// The gather kernel, for any reducer whose partial results merge in any order.
+// The segment kernel, for any reducer whose partial results merge in any order.
 //
 // A thread reduces one vector of columns of a short group in registers. A long group is cut into
 // chunks of rows and tiles of columns, which blocks take one at a time; the last block to finish a
@@ -24,7 +24,7 @@ struct AddRow {
   const Reducer& reducer;
   typename Reducer::State (&states)[kVector];
 
-  __device__ __forceinline__ void operator()(const Pack<typename Reducer::Value, kVector>& row,
+  __device__ __forceinline__ void operator()(const Elements<typename Reducer::Value, kVector>& row,
                                              int64_t update) const {
 #pragma unroll
     for (int i = 0; i < kVector; ++i) reducer.add(states[i], row.values[i], update);
@@ -37,34 +37,34 @@ struct ShortGroup {
 };
 
 template <typename Reducer, typename Columns>
-__device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather& gather,
-                                             const Reducer& reducer) {
+__device__ __forceinline__ void reduce_short_groups(const ScatterJob& job, const Segments& segments,
+                                                    const Reducer& reducer) {
   using Value = typename Reducer::Value;
   using Place = typename Columns::Place;
   constexpr int kVector = Columns::kVector;
   const auto thread = [&] {
-    return (blockIdx.x - gather.first_short_block) * geometry::kGatherThreads + threadIdx.x;
+    return (blockIdx.x - segments.first_short_block) * geometry::kSegmentThreads + threadIdx.x;
   };
-  const auto groups =
-      static_cast<Place>(gather.claims_groups ? gather.header->claimed.groups : gather.groups);
+  const auto groups = static_cast<Place>(segments.claims_groups ? segments.header->claimed.groups
+                                                                : segments.groups);
   if (groups == 0) return;
-  const auto lanes = static_cast<Place>(gather.vectors);
+  const auto lanes = static_cast<Place>(segments.vectors);
   const auto describe = [&](Place number) -> ShortGroup<Place> {
-    const GroupList& list = gather.list;
+    const GroupList& list = segments.list;
     number = lesser<Place>(number, groups - 1);
     return {list.keys ? entry(list.keys, number) : number, entry(list.begin, number),
             entry(list.end, number)};
   };
-  const bool keeps_self = gather.sparse || (job.in_place && job.positions == nullptr);
+  const bool keeps_self = segments.sparse || (job.in_place && job.positions == nullptr);
 
-  auto number = static_cast<Place>(gather.by_vectors.divide(thread()));
+  auto number = static_cast<Place>(segments.by_vectors.divide(thread()));
   Place lane = static_cast<Place>(thread()) - number * lanes;
   ShortGroup<Place> next = describe(number);
-  RowReader<Columns> reader(job, gather, 1);
+  RowReader<Columns> reader(job, segments, 1);
   reader.aim(next.begin);
   // Not in registers: the loop is short of them, and would spill a value that it has just asked
   // for.
-  __shared__ uint64_t unproved[geometry::kGatherThreads];
+  __shared__ uint64_t unproved[geometry::kSegmentThreads];
   unproved[threadIdx.x] = 0;
 #pragma unroll 1
   for (int bit = 0; number < groups; bit += kVector) {
@@ -73,8 +73,8 @@ __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather
     const auto row_of = [&](const Rows& rows) {
       return row_at(columns.start(rows), group.key, rows.row_stride);
     };
-    number += static_cast<Place>(gather.round_groups);
-    lane += static_cast<Place>(gather.round_lanes);
+    number += static_cast<Place>(segments.round_groups);
+    lane += static_cast<Place>(segments.round_lanes);
     if (lane >= lanes) {
       lane -= lanes;
       ++number;
@@ -83,14 +83,14 @@ __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather
 
     const Place count = group.end - group.begin;
     const bool skipped =
-        count > static_cast<Place>(gather.short_rows) || (count == 0 && keeps_self);
+        count > static_cast<Place>(segments.short_rows) || (count == 0 && keeps_self);
     typename Columns::Raw old{};
     if (!skipped && job.self.data != nullptr && (job.include_self || count == 0)) {
       old = columns.load(row_of(job.self), job.self);
     }
     if constexpr (Reducer::kIsFloatSum) {
       // A warp that took both ways would wait for memory twice.
-      if (gather.adds_plainly && __all_sync(__activemask(), count <= 1) && count == 1) {
+      if (segments.adds_plainly && __all_sync(__activemask(), count <= 1) && count == 1) {
         const auto term = reader.read_one(columns, next.begin);
         auto sums = Columns::unpack(old);
 #pragma unroll
@@ -130,13 +130,13 @@ __device__ __forceinline__ void gather_short(const ScatterJob& job, const Gather
   // After the loop, where the call costs it no registers.
   if constexpr (Reducer::kIsFloatSum) {
     if (unproved[threadIdx.x] != 0)
-      redo_in_thread<Value>(job, gather, thread(), unproved[threadIdx.x]);
+      redo_in_thread<Value>(job, segments, thread(), unproved[threadIdx.x]);
   }
 }
 
 template <typename State>
 __device__ __forceinline__ State shuffle_xor(const State& state, int lane_mask) {
-  auto words = bit_cast<Pack<uint32_t, sizeof(State) / 4>>(state);
+  auto words = bit_cast<Elements<uint32_t, sizeof(State) / 4>>(state);
 #pragma unroll
   for (uint32_t& word : words.values) word = __shfl_xor_sync(kAllLanes, word, lane_mask);
   return bit_cast<State>(words);
@@ -146,7 +146,7 @@ __device__ __forceinline__ State shuffle_xor(const State& state, int lane_mask) 
 template <typename Reducer, typename Columns>
 struct BlockStates {
   using State = typename Reducer::State;
-  static constexpr int kShares = geometry::kGatherThreads / kWarp;
+  static constexpr int kShares = geometry::kSegmentThreads / kWarp;
   State states[kShares][lesser(kWarp * Columns::kVector, geometry::kMaxTileColumns)];
 
   // Thread c gets the state of column c.
@@ -165,17 +165,17 @@ struct BlockStates {
 // Reduces the tile's rows of one chunk. Thread c gets the state of the tile's column c.
 template <typename Reducer, typename Columns>
 __device__ __forceinline__ typename Reducer::State reduce_chunk(
-    const ScatterJob& job, const Gather& gather, const Reducer& reducer, const LongTile& tile,
+    const ScatterJob& job, const Segments& segments, const Reducer& reducer, const LongTile& tile,
     BlockStates<Reducer, Columns>& block) {
   using State = typename Reducer::State;
   constexpr int kVector = Columns::kVector;
 
-  const int lanes = gather.tile_lanes;
+  const int lanes = segments.tile_lanes;
   const Columns columns(threadIdx.x % lanes, lanes, tile.first_column,
                         tile.first_column + tile.columns);
   State states[kVector] = {};
   if (columns[0] < tile.first_column + tile.columns) {
-    for_each_row(job, gather, tile.begin + threadIdx.x / lanes, geometry::kGatherThreads / lanes,
+    for_each_row(job, segments, tile.begin + threadIdx.x / lanes, geometry::kSegmentThreads / lanes,
                  tile.end, columns, AddRow<Reducer, kVector>{reducer, states});
   }
   for (int distance = lanes; distance < kWarp; distance *= 2) {
@@ -195,7 +195,7 @@ template <typename Reducer, typename Columns>
 __device__ __forceinline__ typename Reducer::State merge_chunks(
     const Reducer& reducer, const LongTile& tile, const typename Reducer::State* partials,
     int stride, BlockStates<Reducer, Columns>& block) {
-  const int shares = lesser(geometry::kGatherThreads / tile.columns, block.kShares);
+  const int shares = lesser(geometry::kSegmentThreads / tile.columns, block.kShares);
   const int share = threadIdx.x / tile.columns;
   const int column = threadIdx.x % tile.columns;
   if (share < shares) {
@@ -210,21 +210,21 @@ __device__ __forceinline__ typename Reducer::State merge_chunks(
 }
 
 template <typename Reducer, typename Columns>
-__device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather& gather,
-                                            const Reducer& reducer) {
+__device__ __forceinline__ void reduce_long_groups(const ScatterJob& job, const Segments& segments,
+                                                   const Reducer& reducer) {
   using Value = typename Reducer::Value;
   using State = typename Reducer::State;
   static_assert(sizeof(State) <= geometry::partial_bytes(std::is_same_v<Value, double>));
   __shared__ LongTile tile;
   __shared__ BlockStates<Reducer, Columns> block;
-  for (bool is_first = true; take_long_tile(job, gather, is_first, tile); is_first = false) {
-    State state = reduce_chunk(job, gather, reducer, tile, block);
+  for (bool is_first = true; take_long_tile(job, segments, is_first, tile); is_first = false) {
+    State state = reduce_chunk(job, segments, reducer, tile, block);
     const bool has_column = threadIdx.x < tile.columns;
     if (tile.chunks > 1) {
-      const int stride = gather.tile_lanes * Columns::kVector;
-      State* partials = static_cast<State*>(gather.partials) + tile.first_partial * stride;
+      const int stride = segments.tile_lanes * Columns::kVector;
+      State* partials = static_cast<State*>(segments.partials) + tile.first_partial * stride;
       if (has_column) partials[tile.chunk * stride + threadIdx.x] = state;
-      if (!is_last_to_arrive(gather.arrivals + tile.first_partial, tile.chunks)) continue;
+      if (!is_last_to_arrive(segments.arrivals + tile.first_partial, tile.chunks)) continue;
       state = merge_chunks(reducer, tile, partials, stride, block);
     }
 
@@ -238,50 +238,51 @@ __device__ __forceinline__ void gather_long(const ScatterJob& job, const Gather&
       if (proved) *job.out.at<Value>(group.key, column) = result;
     }
     if constexpr (Reducer::kIsFloatSum) {
-      if (__syncthreads_or(!proved)) redo_tile<Value>(job, gather, tile, !proved);
+      if (__syncthreads_or(!proved)) redo_tile<Value>(job, segments, tile, !proved);
     }
   }
 }
 
 template <typename Reducer, typename Columns>
 __global__ __launch_bounds__(
-    geometry::kGatherThreads,
-    geometry::gather_blocks_per_multiprocessor(
+    geometry::kSegmentThreads,
+    geometry::segment_blocks_per_multiprocessor(
         sizeof(typename Reducer::State) *
-        Columns::kVector)) void gather_kernel(const __grid_constant__ ScatterJob job,
-                                              const __grid_constant__ Gather gather,
-                                              const Reducer reducer) {
+        Columns::kVector)) void segment_kernel(const __grid_constant__ ScatterJob job,
+                                               const __grid_constant__ Segments segments,
+                                               const Reducer reducer) {
   wait_for_previous_kernel();
-  if (gather.header->fault != 0 || job.failed_earlier()) return abandon(job, blockIdx.x, gridDim.x);
-  if (blockIdx.x < gather.long_blocks && gather.header->tasks > 0) {
-    gather_long<Reducer, Columns>(job, gather, reducer);
+  if (segments.header->fault != 0 || job.failed_earlier())
+    return abandon(job, blockIdx.x, gridDim.x);
+  if (blockIdx.x < segments.long_blocks && segments.header->tasks > 0) {
+    reduce_long_groups<Reducer, Columns>(job, segments, reducer);
   }
-  if (blockIdx.x - gather.first_short_block >= 0 &&
-      blockIdx.x - gather.first_short_block < gather.short_blocks) {
-    gather_short<Reducer, Columns>(job, gather, reducer);
+  if (blockIdx.x - segments.first_short_block >= 0 &&
+      blockIdx.x - segments.first_short_block < segments.short_blocks) {
+    reduce_short_groups<Reducer, Columns>(job, segments, reducer);
   }
 }
 
 template <typename Reducer>
-void launch_gather(const ScatterJob& job, const Gather& gather, const Reducer& reducer,
-                   const Context& context) {
+void launch_segments(const ScatterJob& job, const Segments& segments, const Reducer& reducer,
+                     const Context& context) {
   using Value = typename Reducer::Value;
   if constexpr (!Reducer::kNeedsUpdates) {
-    if (gather.runs.sorted_keys != nullptr) {
+    if (segments.runs.sorted_keys != nullptr) {
       const Grid grid{dim3(ceil_div(job.index.updates(), kRunThreads * kRunBatch)), kRunThreads};
-      launch<reduce_short_runs<Reducer>>(context, grid, job, gather, reducer);
+      launch<reduce_short_runs<Reducer>>(context, grid, job, segments, reducer);
     }
   }
   const auto run_with = [&]<typename Columns>(std::type_identity<Columns>) {
-    constexpr auto kKernel = gather_kernel<Reducer, Columns>;
-    if (gather.starts_early)
-      return launch_early<kKernel>(context, gather.grid(), job, gather, reducer);
-    launch<kKernel>(context, gather.grid(), job, gather, reducer);
+    constexpr auto kKernel = segment_kernel<Reducer, Columns>;
+    if (segments.starts_early)
+      return launch_early<kKernel>(context, segments.grid(), job, segments, reducer);
+    launch<kKernel>(context, segments.grid(), job, segments, reducer);
   };
-  if (!gather.narrow) return run_with(std::type_identity<OneColumn<Value>>{});
-  if (gather.vector == 1) return run_with(std::type_identity<OneColumn<Value, uint32_t>>{});
+  if (!segments.fits_32_bits) return run_with(std::type_identity<OneColumn<Value>>{});
+  if (segments.vector == 1) return run_with(std::type_identity<OneColumn<Value, uint32_t>>{});
   if constexpr (Reducer::kIsFloatSum) {
-    if (gather.spaced) return run_with(std::type_identity<SpacedColumns<Value>>{});
+    if (segments.spaced) return run_with(std::type_identity<SpacedColumns<Value>>{});
   }
   run_with(
       std::type_identity<AdjacentColumns<Value, geometry::full_vector(sizeof(Value)), uint32_t>>{});

@@ -12,7 +12,7 @@ namespace {
 using namespace geometry;
 using namespace thresholds;
 
-bool is_narrow(const ScatterProblem& problem) {
+bool offsets_fit_32_bits(const ScatterProblem& problem) {
   const int64_t stride = std::max(
       {problem.src.row_stride, problem.self.row_stride, problem.out.row_stride, problem.width});
   return !needs_wide_groups(problem.index) && stride < INT32_MAX / size_of(problem.dtype);
@@ -21,7 +21,7 @@ bool is_narrow(const ScatterProblem& problem) {
 bool spacing_pays(const ScatterProblem& problem) {
   const int64_t stride =
       std::max({problem.src.column_stride, problem.self.column_stride, problem.out.column_stride});
-  return combine_of(problem) == Combine::FloatSum && is_narrow(problem) &&
+  return combine_of(problem) == Combine::FloatSum && offsets_fit_32_bits(problem) &&
          stride < INT32_MAX / size_of(problem.dtype) && problem.width >= kSpacedMinWidth &&
          std::max(problem.index.updates(), problem.in_place ? 0 : problem.index.keys()) >=
              kSpacedMinElements / problem.width;
@@ -30,7 +30,7 @@ bool spacing_pays(const ScatterProblem& problem) {
 }  // namespace
 
 bool has_aligned_vectors(const ScatterProblem& problem) {
-  if (combine_of(problem) == Combine::Product || !is_narrow(problem)) return false;
+  if (combine_of(problem) == Combine::Product || !offsets_fit_32_bits(problem)) return false;
   const int element_bytes = size_of(problem.dtype);
   const int vector = full_vector(element_bytes);
   const auto is_aligned = [&](const Rows& rows) {
@@ -42,14 +42,14 @@ bool has_aligned_vectors(const ScatterProblem& problem) {
          is_aligned(problem.out);
 }
 
-GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool sparse,
-                       int64_t groups, ScratchLayout& scratch, int64_t min_partials_bytes) {
+SegmentPlan plan_segments(const ScatterProblem& problem, DeviceLimits limits, bool sparse,
+                          int64_t groups, ScratchLayout& scratch, int64_t min_partials_bytes) {
   const int64_t updates = problem.index.updates();
   const Combine combine = combine_of(problem);
-  GatherPlan plan{};
+  SegmentPlan plan{};
   plan.sparse = sparse;
   plan.groups = groups;
-  plan.narrow = is_narrow(problem);
+  plan.fits_32_bits = offsets_fit_32_bits(problem);
   plan.vector = 1;
   if (has_aligned_vectors(problem)) {
     plan.vector = full_vector(size_of(problem.dtype));
@@ -66,8 +66,9 @@ GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool 
   const int64_t affordable_rows = ceil_div(2 * updates * problem.width * state_bytes, budget);
   int lanes = std::min(kWarp, kMaxTileColumns / plan.vector);
   while (lanes / 2 >= vectors) lanes /= 2;
-  while (lanes > 8 && affordable_rows * lanes > kMaxChunkRowsPerThread * kGatherThreads) lanes /= 2;
-  const int64_t row_lanes = kGatherThreads / lanes;
+  while (lanes > 8 && affordable_rows * lanes > kMaxChunkRowsPerThread * kSegmentThreads)
+    lanes /= 2;
+  const int64_t row_lanes = kSegmentThreads / lanes;
   plan.tile_lanes = lanes;
   plan.tiles = ceil_div(vectors, lanes);
   const int64_t resident = int64_t{limits.multiprocessors} * limits.threads_per_multiprocessor;
@@ -87,9 +88,9 @@ GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool 
   const bool has_large_states = combine == Combine::FloatSum || combine == Combine::Pick;
   const int64_t wave =
       int64_t{limits.multiprocessors} *
-      gather_blocks_per_multiprocessor(has_large_states ? state_bytes * plan.vector : 0);
-  const int64_t block_rounds = ceil_div(groups * vectors, kGatherThreads);
-  const int64_t rounds = combine == Combine::Product ? 1 : max_gather_rounds(plan.vector);
+      segment_blocks_per_multiprocessor(has_large_states ? state_bytes * plan.vector : 0);
+  const int64_t block_rounds = ceil_div(groups * vectors, kSegmentThreads);
+  const int64_t rounds = combine == Combine::Product ? 1 : max_segment_rounds(plan.vector);
   plan.short_blocks = std::min(block_rounds, round_up(ceil_div(block_rounds, rounds), wave));
 
   const int64_t partials = updates > plan.chunk_rows ? 2 * updates / plan.chunk_rows : 0;
@@ -111,7 +112,7 @@ GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool 
   return plan;
 }
 
-int gather_launches(const ScatterProblem& problem, const GatherPlan& plan) {
+int segment_launches(const ScatterProblem& problem, const SegmentPlan& plan) {
   return 1 + (plan.redoes ? 1 : 0) + (plan.sparse && !problem.in_place ? 1 : 0);
 }
 

@@ -1,4 +1,4 @@
-// Plans the gather, in which every grouping strategy ends.
+// Plans the segment reduction, in which every grouping strategy ends.
 #pragma once
 
 #include "cuda/scatter/strategies.h"
@@ -9,10 +9,10 @@ namespace torchops {
 bool has_aligned_vectors(const ScatterProblem& problem);
 
 // Takes the start of the scratch, and for its partials at least `min_partials_bytes`.
-GatherPlan plan_gather(const ScatterProblem& problem, DeviceLimits limits, bool sparse,
-                       int64_t groups, ScratchLayout& scratch, int64_t min_partials_bytes = 0);
+SegmentPlan plan_segments(const ScatterProblem& problem, DeviceLimits limits, bool sparse,
+                          int64_t groups, ScratchLayout& scratch, int64_t min_partials_bytes = 0);
 
-// With the copy of a new target, which a sparse gather needs first.
-int gather_launches(const ScatterProblem& problem, const GatherPlan& plan);
+// With the copy of a new target, which a sparse segment reduction needs first.
+int segment_launches(const ScatterProblem& problem, const SegmentPlan& plan);
 
 }  // namespace torchops

@@ -7,12 +7,12 @@
 namespace torchops::cuda {
 namespace {
 
-using geometry::kGatherThreads;
+using geometry::kSegmentThreads;
 
 // The product of the terms [first, last) of a group, of which `self`, if included, is the first.
 template <typename T>
 __device__ __noinline__ typename Product<T>::Wide multiply_terms(const ScatterJob& job,
-                                                                 const Gather& gather,
+                                                                 const Segments& segments,
                                                                  const Group& group, int64_t column,
                                                                  int64_t first, int64_t last) {
   ProductTree<T> tree;
@@ -22,57 +22,58 @@ __device__ __noinline__ typename Product<T>::Wide multiply_terms(const ScatterJo
   }
   const int64_t origin = group.begin - job.include_self;
   for_each_row(
-      job, gather, origin + first, 1, origin + last, OneColumn<T>(column),
-      [&](const Pack<T, 1>& term, int64_t) { tree.push(Product<T>::widen(term.values[0])); });
+      job, segments, origin + first, 1, origin + last, OneColumn<T>(column),
+      [&](const Elements<T, 1>& term, int64_t) { tree.push(Product<T>::widen(term.values[0])); });
   return tree.root();
 }
 
 template <typename T>
-__device__ void multiply_long_groups(const ScatterJob& job, const Gather& gather) {
+__device__ void multiply_long_groups(const ScatterJob& job, const Segments& segments) {
   __shared__ LongTile tile;
-  __shared__ typename Product<T>::Wide subtrees[kGatherThreads];
-  const int lanes = gather.tile_lanes;
-  for (bool is_first = true; take_long_tile(job, gather, is_first, tile); is_first = false) {
+  __shared__ typename Product<T>::Wide subtrees[kSegmentThreads];
+  const int lanes = segments.tile_lanes;
+  for (bool is_first = true; take_long_tile(job, segments, is_first, tile); is_first = false) {
     const int64_t terms = tile.end - tile.begin + job.include_self;
-    const int64_t run = int64_t{1} << bit_width((terms - 1) / (kGatherThreads / lanes));
+    const int64_t run = int64_t{1} << bit_width((terms - 1) / (kSegmentThreads / lanes));
     const int64_t first = threadIdx.x / lanes * run;
     const int64_t column = tile.first_column + threadIdx.x % lanes;
     if (first < terms && column < job.width) {
       subtrees[threadIdx.x] =
-          multiply_terms<T>(job, gather, tile.group, column, first, lesser(first + run, terms));
+          multiply_terms<T>(job, segments, tile.group, column, first, lesser(first + run, terms));
     }
     __syncthreads();
     if (threadIdx.x >= tile.columns) continue;
     ProductTree<T, 9> tree;
     for (int i = 0; i * run < terms; ++i) tree.push(subtrees[i * lanes + threadIdx.x]);
-    *job.out.at<T>(tile.group.key, column) = Product<T>::narrow(tree.root());
+    *job.out.at<T>(tile.group.key, column) = Product<T>::round(tree.root());
   }
 }
 
 template <typename T>
-__global__ __launch_bounds__(kGatherThreads) void multiply_groups(
-    const __grid_constant__ ScatterJob job, const __grid_constant__ Gather gather) {
-  if (gather.header->fault != 0 || job.failed_earlier()) return abandon(job, blockIdx.x, gridDim.x);
-  if (blockIdx.x < gather.long_blocks) return multiply_long_groups<T>(job, gather);
+__global__ __launch_bounds__(kSegmentThreads) void multiply_groups(
+    const __grid_constant__ ScatterJob job, const __grid_constant__ Segments segments) {
+  if (segments.header->fault != 0 || job.failed_earlier())
+    return abandon(job, blockIdx.x, gridDim.x);
+  if (blockIdx.x < segments.long_blocks) return multiply_long_groups<T>(job, segments);
 
-  const int64_t thread = int64_t{blockIdx.x - gather.long_blocks} * kGatherThreads + threadIdx.x;
-  const int64_t number = gather.by_vectors.divide(thread);
-  if (number >= gather.groups) return;
+  const int64_t thread = int64_t{blockIdx.x - segments.long_blocks} * kSegmentThreads + threadIdx.x;
+  const int64_t number = segments.by_vectors.divide(thread);
+  if (number >= segments.groups) return;
   const int64_t column = thread - number * job.width;
-  const Group group = gather.list[number];
+  const Group group = segments.list[number];
   const int64_t count = group.end - group.begin;
-  if (count > gather.short_rows || (count == 0 && (gather.sparse || job.in_place))) return;
+  if (count > segments.short_rows || (count == 0 && (segments.sparse || job.in_place))) return;
   *job.out.at<T>(group.key, column) =
       count == 0 ? job.old_value<T>(group.key, column)
-                 : Product<T>::narrow(
-                       multiply_terms<T>(job, gather, group, column, 0, count + job.include_self));
+                 : Product<T>::round(multiply_terms<T>(job, segments, group, column, 0,
+                                                       count + job.include_self));
 }
 
 }  // namespace
 
-void gather_products(const ScatterJob& job, const Gather& gather, const Context& context) {
+void multiply_segments(const ScatterJob& job, const Segments& segments, const Context& context) {
   const auto run_with = [&]<typename T>(T) {
-    launch<multiply_groups<T>>(context, gather.grid(), job, gather);
+    launch<multiply_groups<T>>(context, segments.grid(), job, segments);
   };
   switch (job.dtype) {
     case DType::Complex32:

@@ -1,6 +1,6 @@
-// Redoes the sums that a gather's intervals did not prove. A thread redoes its own short group,
-// and a block a tile of a long one. A group of many chunks is left to a further launch, in which
-// every chunk adds to exact totals that lie where the group's partials were.
+// Redoes the sums that a segment reduction's intervals did not prove. A thread redoes its own short
+// group, and a block a tile of a long one. A group of many chunks is left to a further launch, in
+// which every chunk adds to exact totals that lie where the group's partials were.
 #pragma once
 
 #include "cuda/common/staged_launch.cuh"
@@ -16,22 +16,22 @@ inline constexpr bool kHasThreadCells = sizeof(T) < 8;
 
 // The thread's cell, holding the sum of the places first, first + step, ... before `end`.
 template <typename T>
-__device__ __noinline__ const int32_t* fill_cell(const ScatterJob& job, const Gather& gather,
+__device__ __noinline__ const int32_t* fill_cell(const ScatterJob& job, const Segments& segments,
                                                  int64_t first, int step, int64_t end,
                                                  int64_t column) {
-  constexpr int kPlane = geometry::kGatherThreads;
+  constexpr int kPlane = geometry::kSegmentThreads;
   __shared__ int32_t cells[FloatSumCell<T>::kWords * kPlane];
   int32_t* cell = cells + threadIdx.x;
 #pragma unroll
   for (int word = 0; word < FloatSumCell<T>::kWords; ++word) cell[word * kPlane] = 0;
   uint32_t used = 0;
-  const auto deposit = [&](const Pack<T, 1>& term, int64_t) {
+  const auto deposit = [&](const Elements<T, 1>& term, int64_t) {
     FloatSumCell<T>{}.deposit(cell, kPlane, term.values[0], used);
   };
-  if (gather.narrow) {
-    for_each_row(job, gather, first, step, end, OneColumn<T, uint32_t>(column), deposit);
+  if (segments.fits_32_bits) {
+    for_each_row(job, segments, first, step, end, OneColumn<T, uint32_t>(column), deposit);
   } else {
-    for_each_row(job, gather, first, step, end, OneColumn<T>(column), deposit);
+    for_each_row(job, segments, first, step, end, OneColumn<T>(column), deposit);
   }
   return cell;
 }
@@ -39,14 +39,14 @@ __device__ __noinline__ const int32_t* fill_cell(const ScatterJob& job, const Ga
 // `sum` starts as zero.
 template <typename T>
 __device__ __noinline__ void add_exactly(ExactSum<T>& sum, const ScatterJob& job,
-                                         const Gather& gather, int64_t first, int step, int64_t end,
-                                         int64_t column) {
+                                         const Segments& segments, int64_t first, int step,
+                                         int64_t end, int64_t column) {
   if constexpr (kHasThreadCells<T>) {
-    FloatSumCell<T>::add_to(sum, fill_cell<T>(job, gather, first, step, end, column),
-                            geometry::kGatherThreads);
+    FloatSumCell<T>::add_to(sum, fill_cell<T>(job, segments, first, step, end, column),
+                            geometry::kSegmentThreads);
   } else {
-    for_each_row(job, gather, first, step, end, OneColumn<T>(column),
-                 [&](const Pack<T, 1>& term, int64_t) { sum.add(term.values[0]); });
+    for_each_row(job, segments, first, step, end, OneColumn<T>(column),
+                 [&](const Elements<T, 1>& term, int64_t) { sum.add(term.values[0]); });
   }
 }
 
@@ -57,28 +57,28 @@ __device__ __noinline__ void write_exact(ExactSum<T>& sum, const ScatterJob& job
       slot_result(sum, job.old_value<T>(group.key, column), group.end - group.begin, job.rule);
 }
 
-// Bit round × gather.vector + i of `unproved` stands for element i of the thread's item of that
+// Bit round × segments.vector + i of `unproved` stands for element i of the thread's item of that
 // round.
 template <typename T>
-__device__ __noinline__ void redo_in_thread(const ScatterJob& job, const Gather& gather,
+__device__ __noinline__ void redo_in_thread(const ScatterJob& job, const Segments& segments,
                                             int64_t thread, uint64_t unproved) {
   for (; unproved != 0; unproved &= unproved - 1) {
     const int bit = __ffsll(unproved) - 1;
-    const int64_t item = thread + bit / gather.vector * gather.short_threads();
-    const int64_t number = gather.by_vectors.divide(item);
-    const int64_t lane = item - number * gather.vectors;
-    const int element = bit % gather.vector;
+    const int64_t item = thread + bit / segments.vector * segments.short_threads();
+    const int64_t number = segments.by_vectors.divide(item);
+    const int64_t lane = item - number * segments.vectors;
+    const int element = bit % segments.vector;
     const int64_t column =
-        gather.spaced ? lane + element * gather.vectors : lane * gather.vector + element;
-    const Group group = gather.list[number];
+        segments.spaced ? lane + element * segments.vectors : lane * segments.vector + element;
+    const Group group = segments.list[number];
     if constexpr (kHasThreadCells<T>) {
       const T self = job.old_value<T>(group.key, column);
-      const int32_t* cell = fill_cell<T>(job, gather, group.begin, 1, group.end, column);
+      const int32_t* cell = fill_cell<T>(job, segments, group.begin, 1, group.end, column);
       *job.out.at<T>(group.key, column) = FloatSumCell<T>{}.result(
-          cell, geometry::kGatherThreads, self, group.end - group.begin, job.rule, ~0U);
+          cell, geometry::kSegmentThreads, self, group.end - group.begin, job.rule, ~0U);
     } else {
       ExactSum<T> sum{};
-      add_exactly(sum, job, gather, group.begin, 1, group.end, column);
+      add_exactly(sum, job, segments, group.begin, 1, group.end, column);
       write_exact(sum, job, group, column);
     }
   }
@@ -87,9 +87,9 @@ __device__ __noinline__ void redo_in_thread(const ScatterJob& job, const Gather&
 // Leaves the sum of the rows [begin, end) in every lane.
 template <typename T>
 __device__ __noinline__ void add_exactly_in_warp(ExactSum<T>& sum, const ScatterJob& job,
-                                                 const Gather& gather, int64_t begin, int64_t end,
-                                                 int64_t column) {
-  add_exactly(sum, job, gather, begin + threadIdx.x % kWarp, kWarp, end, column);
+                                                 const Segments& segments, int64_t begin,
+                                                 int64_t end, int64_t column) {
+  add_exactly(sum, job, segments, begin + threadIdx.x % kWarp, kWarp, end, column);
   sum.carry();
 #pragma unroll 1
   for (int distance = 1; distance < kWarp; distance *= 2) {
@@ -102,10 +102,10 @@ __device__ __noinline__ void add_exactly_in_warp(ExactSum<T>& sum, const Scatter
 // For the whole block. Calls finish(c, sum) in one thread for each column c of the tile that is
 // wanted(c), with the sum of the rows [begin, end).
 template <typename T, typename Wanted, typename Finish>
-__device__ __forceinline__ void add_columns_exactly(const ScatterJob& job, const Gather& gather,
+__device__ __forceinline__ void add_columns_exactly(const ScatterJob& job, const Segments& segments,
                                                     const LongTile& tile, int64_t begin,
                                                     int64_t end, Wanted wanted, Finish finish) {
-  constexpr int kThreads = geometry::kGatherThreads;
+  constexpr int kThreads = geometry::kSegmentThreads;
   // With more columns than warps, threads side by side waste less of each sector than a warp that
   // goes down one column.
   const int count = __syncthreads_count(threadIdx.x < tile.columns && wanted(threadIdx.x));
@@ -113,14 +113,14 @@ __device__ __forceinline__ void add_columns_exactly(const ScatterJob& job, const
     for (int c = threadIdx.x / kWarp; c < tile.columns; c += kThreads / kWarp) {
       if (!wanted(c)) continue;
       ExactSum<T> sum{};
-      add_exactly_in_warp(sum, job, gather, begin, end, tile.first_column + c);
+      add_exactly_in_warp(sum, job, segments, begin, end, tile.first_column + c);
       if (threadIdx.x % kWarp == 0) finish(c, sum);
     }
   } else if constexpr (kHasThreadCells<T>) {
     const int lanes = 1 << bit_width(tile.columns - 1);
     const int c = threadIdx.x % lanes;
     const int32_t* cell = c < tile.columns && wanted(c)
-                              ? fill_cell<T>(job, gather, begin + threadIdx.x / lanes,
+                              ? fill_cell<T>(job, segments, begin + threadIdx.x / lanes,
                                              kThreads / lanes, end, tile.first_column + c)
                               : nullptr;
     __syncthreads();
@@ -140,21 +140,22 @@ struct PendingSum {
 };
 
 template <typename T>
-__device__ __forceinline__ PendingSum<T>* pending_sums(const Gather& gather, const LongTile& tile) {
-  auto* partials = static_cast<BoundedSum<T>*>(gather.partials);
-  return reinterpret_cast<PendingSum<T>*>(partials +
-                                          tile.first_partial * gather.tile_lanes * gather.vector);
+__device__ __forceinline__ PendingSum<T>* pending_sums(const Segments& segments,
+                                                       const LongTile& tile) {
+  auto* partials = static_cast<BoundedSum<T>*>(segments.partials);
+  return reinterpret_cast<PendingSum<T>*>(partials + tile.first_partial * segments.tile_lanes *
+                                                         segments.vector);
 }
 
 // For the whole block; thread c says whether the tile's column c is unproved.
 template <typename T>
-__device__ __noinline__ void redo_tile(const ScatterJob& job, const Gather& gather,
+__device__ __noinline__ void redo_tile(const ScatterJob& job, const Segments& segments,
                                        const LongTile& tile, bool unproved) {
-  if (gather.redoes && tile.chunks * sizeof(BoundedSum<T>) >= sizeof(PendingSum<T>)) {
-    if (threadIdx.x < tile.columns) pending_sums<T>(gather, tile)[threadIdx.x] = {{}, unproved};
+  if (segments.redoes && tile.chunks * sizeof(BoundedSum<T>) >= sizeof(PendingSum<T>)) {
+    if (threadIdx.x < tile.columns) pending_sums<T>(segments, tile)[threadIdx.x] = {{}, unproved};
     if (threadIdx.x == 0) {
-      gather.arrivals[tile.first_partial] = -tile.chunks;
-      atomicOr(&gather.header->redo, 1);
+      segments.arrivals[tile.first_partial] = -tile.chunks;
+      atomicOr(&segments.header->redo, 1);
     }
     return;
   }
@@ -162,25 +163,25 @@ __device__ __noinline__ void redo_tile(const ScatterJob& job, const Gather& gath
   if (threadIdx.x < tile.columns) is_unproved[threadIdx.x] = unproved;
   __syncthreads();
   add_columns_exactly<T>(
-      job, gather, tile, tile.group.begin, tile.group.end, [&](int c) { return is_unproved[c]; },
+      job, segments, tile, tile.group.begin, tile.group.end, [&](int c) { return is_unproved[c]; },
       [&](int c, ExactSum<T>& sum) { write_exact(sum, job, tile.group, tile.first_column + c); });
 }
 
 // The arrivals of a tile that was left to this kernel count up from -chunks to 0.
 template <typename T>
-__global__ __launch_bounds__(geometry::kGatherThreads) void redo_chunks(
-    const __grid_constant__ ScatterJob job, const __grid_constant__ Gather gather) {
+__global__ __launch_bounds__(geometry::kSegmentThreads) void redo_chunks(
+    const __grid_constant__ ScatterJob job, const __grid_constant__ Segments segments) {
   wait_for_previous_kernel();
-  if (gather.header->redo == 0) return;
+  if (segments.header->redo == 0) return;
   __shared__ LongTile tile;
-  const int64_t tiles = static_cast<int64_t>(gather.header->tasks) * gather.tiles;
+  const int64_t tiles = static_cast<int64_t>(segments.header->tasks) * segments.tiles;
   for (int64_t number = blockIdx.x; number < tiles; number += gridDim.x) {
     __syncthreads();
-    if (threadIdx.x == 0) describe_long_tile(job, gather, number, tile);
+    if (threadIdx.x == 0) describe_long_tile(job, segments, number, tile);
     __syncthreads();
-    if (tile.chunks == 1 || gather.arrivals[tile.first_partial] >= 0) continue;
+    if (tile.chunks == 1 || segments.arrivals[tile.first_partial] >= 0) continue;
 
-    PendingSum<T>* pending = pending_sums<T>(gather, tile);
+    PendingSum<T>* pending = pending_sums<T>(segments, tile);
     const auto add_to_total = [&](int c, const ExactSum<T>& sum) {
       ExactSum<T>& total = pending[c].sum;
       for (int limb = 0; limb < ExactSum<T>::kLimbs; ++limb) {
@@ -190,9 +191,9 @@ __global__ __launch_bounds__(geometry::kGatherThreads) void redo_chunks(
       if (sum.specials != 0) atomicOr(&total.specials, sum.specials);
     };
     add_columns_exactly<T>(
-        job, gather, tile, tile.begin, tile.end, [&](int c) { return pending[c].unproved; },
+        job, segments, tile, tile.begin, tile.end, [&](int c) { return pending[c].unproved; },
         add_to_total);
-    if (!is_last_to_arrive(gather.arrivals + tile.first_partial, 0)) continue;
+    if (!is_last_to_arrive(segments.arrivals + tile.first_partial, 0)) continue;
     if (threadIdx.x < tile.columns && pending[threadIdx.x].unproved) {
       // Past the cache, which may hold these lines from before other blocks added to them.
       ExactSum<T>& total = pending[threadIdx.x].sum;

@@ -1,4 +1,4 @@
-// How a gather finds its work and reads its rows.
+// How a segment reduction finds its work and reads its rows.
 #pragma once
 
 #include "cuda/segment/columns.cuh"
@@ -21,18 +21,18 @@ class RowReader {
   using Value = typename Columns::Value;
   using Place = typename Columns::Place;
 
-  __device__ __forceinline__ RowReader(const ScatterJob& job, const Gather& gather, int step)
-      : job_(job), gather_(gather), step_(step) {}
+  __device__ __forceinline__ RowReader(const ScatterJob& job, const Segments& segments, int step)
+      : job_(job), segments_(segments), step_(step) {}
 
   // Prepares for a read that starts at `first`, which may be any place.
   __device__ __forceinline__ void aim(Place first) {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      updates_[i] = lesser<Place>(first + i * step_, gather_.last_place);
+      updates_[i] = lesser<Place>(first + i * step_, segments_.last_place);
     }
-    if (!gather_.list.order) return;
+    if (!segments_.list.order) return;
 #pragma unroll
-    for (Place& update : updates_) update = entry(gather_.list.order, update);
+    for (Place& update : updates_) update = entry(segments_.list.order, update);
   }
 
   // Calls visit(terms, update) for the places first, first + step, ... before `end`, in order,
@@ -40,7 +40,7 @@ class RowReader {
   template <typename Visit>
   __device__ __forceinline__ void read(Place first, Place end, const Columns& columns, Place next,
                                        Visit visit) {
-    if (gather_.fused) {
+    if (segments_.fused) {
       read_as<true>(first, end, columns, next, visit);
     } else {
       read_as<false>(first, end, columns, next, visit);
@@ -106,18 +106,18 @@ class RowReader {
   }
 
   const ScatterJob& job_;
-  const Gather& gather_;
+  const Segments& segments_;
   const int step_;
   Place updates_[kBatch];
 };
 
 // One read, of places that may be none.
 template <typename Columns, typename Visit>
-__device__ __forceinline__ void for_each_row(const ScatterJob& job, const Gather& gather,
+__device__ __forceinline__ void for_each_row(const ScatterJob& job, const Segments& segments,
                                              int64_t first, int step, int64_t end,
                                              const Columns& columns, Visit visit) {
   if (first >= end) return;
-  RowReader<Columns> reader(job, gather, step);
+  RowReader<Columns> reader(job, segments, step);
   reader.aim(first);
   reader.read(first, end, columns, first, visit);
 }
@@ -134,19 +134,20 @@ struct LongTile {
   int columns, chunk, chunks;
 };
 
-inline __device__ __noinline__ void describe_long_tile(const ScatterJob& job, const Gather& gather,
-                                                       int64_t number, LongTile& tile) {
-  const LongTask task = gather.tasks[number / gather.tiles];
-  const int64_t column_tile = number % gather.tiles;
-  const int full_columns = gather.tile_lanes * gather.vector;
-  const Group group = gather.list[task.group];
-  const int chunks = gather.chunks_of(group.end - group.begin);
+inline __device__ __noinline__ void describe_long_tile(const ScatterJob& job,
+                                                       const Segments& segments, int64_t number,
+                                                       LongTile& tile) {
+  const LongTask task = segments.tasks[number / segments.tiles];
+  const int64_t column_tile = number % segments.tiles;
+  const int full_columns = segments.tile_lanes * segments.vector;
+  const Group group = segments.list[task.group];
+  const int chunks = segments.chunks_of(group.end - group.begin);
   const int64_t rows = ceil_div(group.end - group.begin, chunks);
   tile.group = group;
   tile.begin = group.begin + task.chunk * rows;
   tile.end = lesser(tile.begin + rows, group.end);
   tile.first_column = column_tile * full_columns;
-  tile.first_partial = task.first_partial * gather.tiles + column_tile * chunks;
+  tile.first_partial = task.first_partial * segments.tiles + column_tile * chunks;
   tile.columns = static_cast<int>(lesser<int64_t>(full_columns, job.width - tile.first_column));
   tile.chunk = task.chunk;
   tile.chunks = chunks;
@@ -154,15 +155,15 @@ inline __device__ __noinline__ void describe_long_tile(const ScatterJob& job, co
 
 // Claims the next tile for the whole block; `tile` is in shared memory. False when none is left.
 // A block's first is its own, which saves it a wait.
-__device__ __forceinline__ bool take_long_tile(const ScatterJob& job, const Gather& gather,
+__device__ __forceinline__ bool take_long_tile(const ScatterJob& job, const Segments& segments,
                                                bool is_first, LongTile& tile) {
   __syncthreads();
   bool found = false;
   if (threadIdx.x == 0) {
     const int64_t number =
-        is_first ? blockIdx.x : gather.long_blocks + atomicAdd(&gather.header->next_task, 1);
-    found = number < static_cast<int64_t>(gather.header->tasks) * gather.tiles;
-    if (found) describe_long_tile(job, gather, number, tile);
+        is_first ? blockIdx.x : segments.long_blocks + atomicAdd(&segments.header->next_task, 1);
+    found = number < static_cast<int64_t>(segments.header->tasks) * segments.tiles;
+    if (found) describe_long_tile(job, segments, number, tile);
   }
   return __syncthreads_or(found);
 }

@@ -28,35 +28,35 @@ __device__ __forceinline__ Word end_of_run(const Word* keys, Word updates, Word 
                            key + 1);
 }
 
-inline __device__ __noinline__ void list_run(const Gather& gather, uint32_t updates,
+inline __device__ __noinline__ void list_run(const Segments& segments, uint32_t updates,
                                              uint32_t begin) {
-  const Runs& runs = gather.runs;
+  const Runs& runs = segments.runs;
   const uint32_t end = end_of_run(runs.sorted_keys, updates, begin);
-  const uint32_t group = atomicAdd(&gather.header->claimed.groups, 1);
+  const uint32_t group = atomicAdd(&segments.header->claimed.groups, 1);
   runs.keys[group] = runs.sorted_keys[begin];
   runs.begin[group] = begin;
   runs.end[group] = end;
-  gather.enlist_if_long(group, end - begin);
+  segments.enlist_if_long(group, end - begin);
 }
 
 inline constexpr int kRunThreads = 256;
 inline constexpr int kRunBatch = 4;
 
-// Where most keys have only a few scalars, listing every run and gathering it would cost several
+// Where most keys have only a few scalars, listing every run and reducing it would cost several
 // times the reduction. So the thread at a run's start finishes it, with a Reducer of
 // kernel.cuh, and lists only runs that are long or whose sum is not proved.
 template <typename Reducer>
 __global__ __launch_bounds__(kRunThreads) void reduce_short_runs(
-    const __grid_constant__ ScatterJob job, const __grid_constant__ Gather gather,
+    const __grid_constant__ ScatterJob job, const __grid_constant__ Segments segments,
     const Reducer reducer) {
   using Value = typename Reducer::Value;
-  const uint32_t* sorted_keys = gather.runs.sorted_keys;
+  const uint32_t* sorted_keys = segments.runs.sorted_keys;
   const auto updates = static_cast<uint32_t>(job.index.updates());
   const Batch batch(int64_t{blockIdx.x} * kRunThreads * kRunBatch + threadIdx.x, kRunThreads,
                     updates);
   if (!batch.has(0)) return;
   const auto term_at = [&](uint32_t place) {
-    return *job.src.at<Value>(gather.list.order ? gather.list.order[place] : place, 0);
+    return *job.src.at<Value>(segments.list.order ? segments.list.order[place] : place, 0);
   };
 
   uint32_t keys[kRunBatch];
@@ -71,7 +71,7 @@ __global__ __launch_bounds__(kRunThreads) void reduce_short_runs(
         batch.has(i) & ((place == 0) | (sorted_keys[greater(place, 1U) - 1] != keys[i]));
     firsts[i] = term_at(place);
   }
-  if (gather.header->fault != 0 || job.failed_earlier()) return;
+  if (segments.header->fault != 0 || job.failed_earlier()) return;
 #pragma unroll
   for (int i = 0; i < kRunBatch; ++i) olds[i] = job.old_value<Value>(keys[i], 0);
 
@@ -79,7 +79,7 @@ __global__ __launch_bounds__(kRunThreads) void reduce_short_runs(
   for (int i = 0; i < kRunBatch; ++i) {
     if (!starts_run[i]) continue;
     const auto begin = static_cast<uint32_t>(batch.first + i * kRunThreads);
-    const uint32_t limit = lesser<uint32_t>(begin + gather.short_rows, updates);
+    const uint32_t limit = lesser<uint32_t>(begin + segments.short_rows, updates);
     typename Reducer::State state{};
     reducer.add(state, firsts[i], 0);
     uint32_t end = begin + 1;
@@ -89,7 +89,7 @@ __global__ __launch_bounds__(kRunThreads) void reduce_short_runs(
     if (end < limit && reducer.finish(job, state, olds[i], end - begin, keys[i], 0, result)) {
       *job.out.at<Value>(keys[i], 0) = result;
     } else {
-      list_run(gather, updates, begin);
+      list_run(segments, updates, begin);
     }
   }
 }

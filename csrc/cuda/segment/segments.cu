@@ -1,44 +1,44 @@
-// Routes a gather, and runs the problems that bring their own groups.
+// Routes a segment reduction, and runs the problems that bring their own groups.
 #include "cuda/segment/segments.cuh"
 
 namespace torchops::cuda {
 namespace {
 
-using geometry::kGatherThreads;
+using geometry::kSegmentThreads;
 
-__global__ void enlist(const __grid_constant__ ScatterJob job, Gather gather) {
-  const int64_t number = int64_t{blockIdx.x} * kGatherThreads + threadIdx.x;
+__global__ void enlist(const __grid_constant__ ScatterJob job, Segments segments) {
+  const int64_t number = int64_t{blockIdx.x} * kSegmentThreads + threadIdx.x;
   // Offsets that failed their check could describe more long groups than there is room for.
-  if (number >= gather.groups || job.failed_earlier()) return;
-  const Group group = gather.list[number];
-  gather.enlist_if_long(number, group.end - group.begin);
+  if (number >= segments.groups || job.failed_earlier()) return;
+  const Group group = segments.list[number];
+  segments.enlist_if_long(number, group.end - group.begin);
 }
 
 }  // namespace
 
-void enlist_long_groups(const ScatterJob& job, const Gather& gather, const Context& context) {
-  if (gather.long_blocks == 0) return;
-  launch<enlist>(context, {dim3(ceil_div(gather.groups, kGatherThreads)), kGatherThreads}, job,
-                 gather);
+void enlist_long_groups(const ScatterJob& job, const Segments& segments, const Context& context) {
+  if (segments.long_blocks == 0) return;
+  launch<enlist>(context, {dim3(ceil_div(segments.groups, kSegmentThreads)), kSegmentThreads}, job,
+                 segments);
 }
 
-void gather_groups(const ScatterJob& job, const Gather& gather, const Context& context) {
+void reduce_segments(const ScatterJob& job, const Segments& segments, const Context& context) {
   switch (combine_of(job)) {
     case Combine::FloatSum:
-      return gather_float_sums(job, gather, context);
+      return sum_float_segments(job, segments, context);
     case Combine::Product:
-      return gather_products(job, gather, context);
+      return multiply_segments(job, segments, context);
     default:
-      return gather_by_bits(job, gather, context);
+      return reduce_segments_by_bits(job, segments, context);
   }
 }
 
-void run(const ScatterJob& job, const GatherPlan& plan, Scratch scratch, const Context& context) {
-  Gather gather(job, plan, scratch);
-  gather.list = GroupList::of_offsets(job.groups.offsets, job.groups.order);
+void run(const ScatterJob& job, const SegmentPlan& plan, Scratch scratch, const Context& context) {
+  Segments segments(job, plan, scratch);
+  segments.list = GroupList::of_offsets(job.groups.offsets, job.groups.order);
   scratch.clear(plan.cleared_bytes, context);
-  enlist_long_groups(job, gather, context);
-  gather_groups(job, gather, context);
+  enlist_long_groups(job, segments, context);
+  reduce_segments(job, segments, context);
 }
 
 }  // namespace torchops::cuda

@@ -38,7 +38,7 @@ struct alignas(8) Claimed {
 };
 
 // Starts as zeros.
-struct GatherHeader {
+struct SegmentHeader {
   unsigned long long tasks, next_task;
   Claimed claimed;
   int32_t fault, partials, redo;
@@ -50,10 +50,11 @@ struct Runs {
   uint32_t *keys, *begin, *end;
 };
 
-struct Gather : GatherPlan {
+struct Segments : SegmentPlan {
   GroupList list{};
   Runs runs{};  // if given, `list` refers to its lists
-  // A gather that starts during the last kernel gets the cache which that one's shared memory left.
+  // A segment reduction that starts during the last kernel gets the cache which that one's shared
+  // memory left.
   bool starts_early = false;
   bool claims_groups = false;  // the header has their number, and `groups` is only a bound
   Divisor by_vectors;
@@ -61,20 +62,20 @@ struct Gather : GatherPlan {
   int64_t last_place;
   bool fused;
   bool adds_plainly;  // a sum of unweighted rows onto self
-  GatherHeader* header;
+  SegmentHeader* header;
   int32_t* arrivals;
   LongTask* tasks;
   void* partials;
 
-  Gather(const ScatterJob& job, const GatherPlan& plan, Scratch scratch)
-      : GatherPlan(plan),
+  Segments(const ScatterJob& job, const SegmentPlan& plan, Scratch scratch)
+      : SegmentPlan(plan),
         by_vectors(plan.vectors),
         round_groups(short_threads() / vectors),
         round_lanes(short_threads() % vectors),
         last_place(job.index.updates() - 1),
         fused(job.source_rows || job.weights != nullptr),
         adds_plainly(!fused && !job.rule.needs_count()),
-        header(scratch.at<GatherHeader>(0)),
+        header(scratch.at<SegmentHeader>(0)),
         arrivals(scratch.at<int32_t>(plan.arrivals_at)),
         tasks(scratch.at<LongTask>(plan.tasks_at)),
         partials(scratch.at<void>(plan.partials_at)) {}
@@ -100,32 +101,33 @@ struct Gather : GatherPlan {
     for (int chunk = 0; chunk < chunks; ++chunk) slots[chunk] = {group, chunk, first_partial};
   }
 
-  TORCHOPS_INLINE int64_t short_threads() const { return short_blocks * geometry::kGatherThreads; }
+  TORCHOPS_INLINE int64_t short_threads() const { return short_blocks * geometry::kSegmentThreads; }
 
   // The first blocks share the long tasks. A thread of the last ones takes one item, which is a
   // vector of a group, in each round.
   Grid grid() const {
     return {dim3(greater<int64_t>(long_blocks, first_short_block + short_blocks)),
-            geometry::kGatherThreads};
+            geometry::kSegmentThreads};
   }
 };
 
 // A sparse list leaves keys out, so a new target starts as a copy. Call this before grouping, whose
 // work the copy would drive from the cache.
-inline void keep_unlisted_keys(const ScatterJob& job, const Gather& gather,
+inline void keep_unlisted_keys(const ScatterJob& job, const Segments& segments,
                                const Context& context) {
-  if (gather.sparse) copy_target(job, context);
+  if (segments.sparse) copy_target(job, context);
 }
 
 // Calls enlist_if_long for every group.
-void enlist_long_groups(const ScatterJob& job, const Gather& gather, const Context& context);
+void enlist_long_groups(const ScatterJob& job, const Segments& segments, const Context& context);
 
 // Reduces the groups, whose long ones have been enlisted.
-void gather_groups(const ScatterJob& job, const Gather& gather, const Context& context);
+void reduce_segments(const ScatterJob& job, const Segments& segments, const Context& context);
 
 // Its parts, in files of their own so that they compile side by side.
-void gather_float_sums(const ScatterJob& job, const Gather& gather, const Context& context);
-void gather_by_bits(const ScatterJob& job, const Gather& gather, const Context& context);
-void gather_products(const ScatterJob& job, const Gather& gather, const Context& context);
+void sum_float_segments(const ScatterJob& job, const Segments& segments, const Context& context);
+void reduce_segments_by_bits(const ScatterJob& job, const Segments& segments,
+                             const Context& context);
+void multiply_segments(const ScatterJob& job, const Segments& segments, const Context& context);
 
 }  // namespace torchops::cuda

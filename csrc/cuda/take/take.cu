@@ -19,8 +19,8 @@ struct RowCopy {
   FaultRecord* fault;
   Rows table, out;
   int64_t width;
-  int slab_width, block_rows;
-  unsigned blocks_per_slab;
+  int strip_width, block_rows;
+  unsigned blocks_per_strip;
   uint64_t poison[2];
   SortedPairs<uint32_t> sorted;  // if any, and void once *unsorted is set
   const int32_t* unsorted;
@@ -67,11 +67,11 @@ __device__ __forceinline__ void copy_sorted(const RowCopy& copy, const Batch& ba
 template <typename Unit>
 __global__ __launch_bounds__(kThreads, 4) void copy_rows(const __grid_constant__ RowCopy copy) {
   const ScatterIndex& index = copy.reader.index();
-  const int lane_row = threadIdx.x / copy.slab_width;
-  const int64_t column =
-      int64_t{blockIdx.x / copy.blocks_per_slab} * copy.slab_width + threadIdx.x % copy.slab_width;
+  const int lane_row = threadIdx.x / copy.strip_width;
+  const int64_t column = int64_t{blockIdx.x / copy.blocks_per_strip} * copy.strip_width +
+                         threadIdx.x % copy.strip_width;
   const Batch batch(
-      int64_t{blockIdx.x % copy.blocks_per_slab} * copy.block_rows * kBatch + lane_row,
+      int64_t{blockIdx.x % copy.blocks_per_strip} * copy.block_rows * kBatch + lane_row,
       copy.block_rows, index.updates());
   if (!batch.has(0) || lane_row >= copy.block_rows || column >= copy.width) return;
   if (copy.sorted.keys != nullptr && *copy.unsorted == 0)
@@ -118,15 +118,15 @@ void copy_in_units(const TakeProblem& problem, SortedPairs<uint32_t> sorted,
     }
     const int64_t width = problem.width * element_bytes / bytes;
     const uint64_t poison = poison_bits(problem.dtype);
-    const int64_t slabs = ceil_div(width, lesser(kThreads, geometry::kTakeSlabBytes / bytes));
-    const auto slab_width = static_cast<int>(ceil_div(width, slabs));
-    const int block_rows = kThreads / slab_width;
-    const auto blocks_per_slab =
+    const int64_t strips = ceil_div(width, lesser(kThreads, geometry::kTakeStripBytes / bytes));
+    const auto strip_width = static_cast<int>(ceil_div(width, strips));
+    const int block_rows = kThreads / strip_width;
+    const auto blocks_per_strip =
         static_cast<unsigned>(ceil_div(problem.index.updates(), block_rows * kBatch));
     const RowCopy copy{
-        problem.op, KeyReader(problem.index), context.fault,    table,  out,     width, slab_width,
-        block_rows, blocks_per_slab,          {poison, poison}, sorted, unsorted};
-    const Grid grid{dim3(blocks_per_slab * slabs), kThreads};
+        problem.op, KeyReader(problem.index), context.fault,    table,  out,     width, strip_width,
+        block_rows, blocks_per_strip,         {poison, poison}, sorted, unsorted};
+    const Grid grid{dim3(blocks_per_strip * strips), kThreads};
     switch (bytes) {
       case 1:
         return launch<copy_rows<uint8_t>>(context, grid, copy);

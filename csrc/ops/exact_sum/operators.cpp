@@ -1,6 +1,6 @@
 // The internal operators under torchops.ExactSum and torchops.distributed. An array of sums is a
-// contiguous int64 tensor (planes, sums), with uint8 (3, sums) for its special terms. Terms and
-// their index are (outer, length, inner).
+// contiguous int64 tensor (planes, sums), with uint8 (3, sums) for its special terms. DepositTerms
+// and their index are (outer, length, inner).
 #include "cpu/exact_sum/arrays.h"
 
 #include "cuda/exact_sum/arrays.h"
@@ -35,7 +35,8 @@ SpecialPlanes special_planes_of(const OptionalPlanes& specials, int64_t sums, at
   return {specials->mutable_data_ptr<uint8_t>(), sums};
 }
 
-Terms terms_of(const at::Tensor& src, const std::optional<at::Tensor>& index, int64_t slots) {
+DepositTerms terms_of(const at::Tensor& src, const std::optional<at::Tensor>& index,
+                      int64_t slots) {
   TORCH_CHECK(src.dim() == 3 &&
                   (!index || (index->sizes() == src.sizes() && index->device() == src.device())),
               "ExactSum: expected 3-D terms, and an index of their shape and device");
@@ -59,7 +60,7 @@ Terms terms_of(const at::Tensor& src, const std::optional<at::Tensor>& index, in
           folded};
 }
 
-TermSurvey run_survey(const Terms& terms, at::Device device) {
+TermSurvey run_survey(const DepositTerms& terms, at::Device device) {
   if (terms.index.updates() == 0) return {};
   if (device.is_cpu()) return cpu::survey(terms);
   const CudaCall call(device);
@@ -76,7 +77,7 @@ TermSurvey run_survey(const Terms& terms, at::Device device) {
 std::tuple<int64_t, int64_t, int64_t, bool> survey_terms(const at::Tensor& src,
                                                          const std::optional<at::Tensor>& index,
                                                          int64_t slots) {
-  const Terms terms = terms_of(src, index, slots);
+  const DepositTerms terms = terms_of(src, index, slots);
   const TermSurvey seen = run_survey(terms, src.device());
   if (seen.not_first_bad != 0) {
     const auto number = static_cast<int64_t>(~seen.not_first_bad);
@@ -99,7 +100,7 @@ std::tuple<int64_t, int64_t, int64_t, bool> survey_terms(const at::Tensor& src,
 // The caller has made room for what _survey_terms found.
 void deposit_terms(const at::Tensor& digits, const OptionalPlanes& specials, int64_t low_bit,
                    const at::Tensor& src, const std::optional<at::Tensor>& index, int64_t slots) {
-  const Terms terms = terms_of(src, index, slots);
+  const DepositTerms terms = terms_of(src, index, slots);
   const int64_t sums = terms.index.keys();
   const DepositProblem problem{terms,
                                fixed_point_of(digits, low_bit, kDigitBits, sums, src.device()),

@@ -12,12 +12,12 @@
 namespace torchops::ops::patch {
 namespace {
 
-bool can_sum_ungrouped(const at::Tensor& table, const Terms& terms) {
+bool can_sum_ungrouped(const at::Tensor& table, const RowTerms& terms) {
   return !terms.offsets.defined() && table.is_cuda() && table.is_floating_point() &&
          terms.count > 0 && terms.slots > 0 && table.numel() > 0;
 }
 
-void check_term_types(const at::Tensor& table, const Terms& terms, const char* op,
+void check_term_types(const at::Tensor& table, const RowTerms& terms, const char* op,
                       const at::Tensor& self) {
   for (const at::Tensor* other : {&self, &terms.weights}) {
     TORCH_CHECK(!other->defined() || other->dtype() == table.dtype(), op, "(): expected dtype ",
@@ -28,7 +28,7 @@ void check_term_types(const at::Tensor& table, const Terms& terms, const char* o
 // A sum needs no order within a slot, so the strategies that group for themselves take a few
 // launches where group_index takes over a dozen. They end in the same gather. With a `source_op`,
 // they also check the source rows.
-at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const Terms& terms,
+at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const RowTerms& terms,
                                  const ScatterOptions& options, const at::Tensor& self,
                                  const char* source_op = nullptr) {
   const int64_t width = table.size(1);
@@ -60,7 +60,7 @@ at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const Terms& terms,
 
 }  // namespace
 
-void check_source_rows(const char* op, Terms& terms, int64_t rows) {
+void check_source_rows(const char* op, RowTerms& terms, int64_t rows) {
   if (terms.count == 0) return;
   const ScatterIndex sources = flat_index(terms.source_rows, terms.count, rows);
   if (terms.source_rows.is_cpu()) {
@@ -77,8 +77,9 @@ void check_source_rows(const char* op, Terms& terms, int64_t rows) {
   call.finish();
 }
 
-at::Tensor reduce_terms(const at::Tensor& table, const Terms& terms, const ScatterOptions& options,
-                        const at::Tensor& self, at::Tensor* positions) {
+at::Tensor reduce_terms(const at::Tensor& table, const RowTerms& terms,
+                        const ScatterOptions& options, const at::Tensor& self,
+                        at::Tensor* positions) {
   check_term_types(table, terms, options.op, self);
   if (terms.offsets.defined()) return reduce_groups(table, terms, options, self, positions);
   if (positions == nullptr && can_sum_ungrouped(table, terms)) {
@@ -93,7 +94,7 @@ at::Tensor reduce_terms(const at::Tensor& table, const Terms& terms, const Scatt
       options, self, positions);
 }
 
-at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, Terms terms,
+at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, RowTerms terms,
                                   const ScatterOptions& options, const at::Tensor& self) {
   if (can_sum_ungrouped(table, terms)) {
     check_term_types(table, terms, options.op, self);

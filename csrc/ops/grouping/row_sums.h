@@ -7,21 +7,22 @@ namespace torchops::ops::patch {
 
 // Updates that are grouped by `offsets`, or, where that is undefined, not yet grouped: then update
 // u goes to the slot keys[u].
-struct Terms : GroupedUpdates {
+struct RowTerms : GroupedUpdates {
   at::Tensor keys;
   int64_t slots = 0;
 };
 
 // Checks terms.source_rows as indices into a table of `rows` rows. On CUDA it sets terms.fault,
 // which must be undefined or belong to this call alone.
-void check_source_rows(const char* op, Terms& terms, int64_t rows);
+void check_source_rows(const char* op, RowTerms& terms, int64_t rows);
 
 // reduce_groups, for either kind of terms. `table` is a matrix.
-at::Tensor reduce_terms(const at::Tensor& table, const Terms& terms, const ScatterOptions& options,
-                        const at::Tensor& self = {}, at::Tensor* positions = nullptr);
+at::Tensor reduce_terms(const at::Tensor& table, const RowTerms& terms,
+                        const ScatterOptions& options, const at::Tensor& self = {},
+                        at::Tensor* positions = nullptr);
 
 // Both of the above, in two launches fewer where the kernel that groups the terms can check them.
-at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, Terms terms,
+at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, RowTerms terms,
                                   const ScatterOptions& options, const at::Tensor& self = {});
 
 }  // namespace torchops::ops::patch

@@ -25,7 +25,7 @@ at::Tensor gather_add(const std::optional<at::Tensor>& self, int64_t zero_rows,
   constexpr const char* kOp = "index_add";
   const at::Tensor start = self.value_or(at::Tensor());
   const int64_t slots = self ? start.size(0) : zero_rows;
-  Terms terms;
+  RowTerms terms;
   terms.count = index.numel();
   terms.slots = slots;
   if (weights) terms.weights = weights->contiguous();

@@ -113,7 +113,8 @@ Results serve_embedding_bag(const Call& call) {
   const at::TensorOptions integers = bags.indices.options();
   const int64_t count = bags.count == 0 ? 0 : bags.indices.numel();
   const GroupedIndex layout = divide_into_bags(bags.offsets, bags.count, count);
-  Terms terms{{count, layout.offsets, {}, bags.indices, bags.sample_weights, layout.fault}, {}, 0};
+  RowTerms terms{
+      {count, layout.offsets, {}, bags.indices, bags.sample_weights, layout.fault}, {}, 0};
   check_source_rows(kBagOp, terms, bags.weight.size(0));
 
   const bool on_cpu = bags.weight.is_cpu();
@@ -173,7 +174,7 @@ Results serve_bag_weight_gradient(const Call& call) {
   // An empty bag's row is read for padding at most, whose gradient is dropped.
   if (mode == BagMode::Mean) grad = divide_by_counts(grad, bag_size());
 
-  Terms terms;
+  RowTerms terms;
   terms.count = indices.numel();
   terms.keys = indices;
   terms.slots = rows;

@@ -43,8 +43,8 @@ GroupedIndex decompress(const at::Tensor& offsets, int64_t entries) {
 
 // The stored entries by row, each reading the row of the dense factor that its column names.
 // PyTorch does not check a sparse tensor's indices when it makes one.
-Terms entries_by_row(const at::Tensor& matrix) {
-  Terms entries;
+RowTerms entries_by_row(const at::Tensor& matrix) {
+  RowTerms entries;
   entries.count = matrix._nnz();
   entries.slots = matrix.size(0);
   if (matrix.layout() == at::kSparseCsr) {
@@ -65,7 +65,7 @@ Terms entries_by_row(const at::Tensor& matrix) {
 }
 
 // Reduces the terms round(value × element) of each row of the sparse matrix.
-at::Tensor reduce_products(Terms entries, const at::Tensor& values, const at::Tensor& dense,
+at::Tensor reduce_products(RowTerms entries, const at::Tensor& values, const at::Tensor& dense,
                            const ScatterOptions& options, const at::Tensor& start = {},
                            at::Tensor* positions = nullptr) {
   const at::Tensor factor = dense.resolve_conj().resolve_neg();
@@ -154,7 +154,7 @@ at::Tensor with_values(const at::Tensor& pattern, const at::Tensor& values) {
 // (left @ right)[row, column] at each entry of a CSR pattern.
 at::Tensor sampled_product(const at::Tensor& pattern, const at::Tensor& left,
                            const at::Tensor& right) {
-  const Terms entries = entries_by_row(pattern);
+  const RowTerms entries = entries_by_row(pattern);
   return dot_rows(kProductOp, entries.count, left, decompress(entries.offsets, entries.count).keys,
                   right.t(), entries.source_rows);
 }

@@ -138,15 +138,15 @@ class NonlinearScatter {
   // for one of two. Zeros stay in these formulas as factors, because their derivatives are not
   // zero.
   ScatterPartials of_product() const {
-    struct Terms {
-      explicit Terms(const at::Tensor& values)
+    struct Factors {
+      explicit Factors(const at::Tensor& values)
           : is_zero(values == 0),
             nonzeros(at::where(is_zero, 1, values)),
             zeros(at::where(is_zero, values, 0)) {}
       at::Tensor is_zero, nonzeros, zeros;
     };
-    const Terms self(self_);
-    const Terms src(src_);
+    const Factors self(self_);
+    const Factors src(src_);
     const at::Tensor product = reduced(self.nonzeros, src.nonzeros, ScatterReduce::Prod);
     const at::Tensor zero_count = counted(self.is_zero, src.is_zero);
     const at::Tensor zero_sum = reduced(self.zeros, src.zeros, ScatterReduce::Sum);
@@ -156,7 +156,7 @@ class NonlinearScatter {
     const at::Tensor beside_two = at::where(zero_count == 2, finite, 0);
     const at::Tensor whole = at::where(zero_count == 0, product, beside_one * zero_sum);
     const at::Tensor for_zeros = at::where(zero_count == 1, product, beside_two * zero_sum);
-    const auto others = [&](const Terms& terms, const auto& of_slot) {
+    const auto others = [&](const Factors& terms, const auto& of_slot) {
       return at::where(terms.is_zero,
                        of_slot(for_zeros).addcmul(of_slot(beside_two), terms.zeros, -1),
                        of_slot(whole) / terms.nonzeros);
