@@ -86,7 +86,7 @@ __global__ __launch_bounds__(kChunkThreads,
       const int tile = 2 * threadIdx.x + i;
       if (tile < chunks.tiles) {
         chunks.spans[int64_t{chunk} * chunks.tiles + tile] =
-            bit_cast<uint32_t>(Span{uint16_t(begins[i]), uint16_t(counts[i])});
+            bit_cast<uint32_t>(Slice{uint16_t(begins[i]), uint16_t(counts[i])});
       }
     }
     const bool has_one_tile = __syncthreads_or(greater(counts[0], counts[1]) == kCapacity);

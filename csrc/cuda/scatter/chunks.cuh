@@ -12,7 +12,7 @@
 
 namespace torchops::cuda {
 
-struct Span {
+struct Slice {
   uint16_t begin, count;
 };
 
@@ -38,8 +38,8 @@ struct Chunks : ChunkPlan {
     return (cell / kWarp * tiles + tile) * kWarp + cell % kWarp;
   }
 
-  __device__ __forceinline__ Span span(int chunk, int tile) const {
-    return bit_cast<Span>(chunk < count ? spans[int64_t{chunk} * tiles + tile] : 0U);
+  __device__ __forceinline__ Slice slice(int chunk, int tile) const {
+    return bit_cast<Slice>(chunk < count ? spans[int64_t{chunk} * tiles + tile] : 0U);
   }
 };
 
@@ -156,7 +156,7 @@ class ShareReader {
       : chunks_(chunks),
         share_(share),
         first_(share.parts == 0 ? chunks.count : share.part),
-        next_(chunks.span(my_chunk(), share.tile)) {
+        next_(chunks.slice(my_chunk(), share.tile)) {
     if (threadIdx.x == 0) queue().size = 0;
   }
 
@@ -169,7 +169,7 @@ class ShareReader {
       if (first_ < chunks_.count) {
         span = {static_cast<uint32_t>(my_chunk()) * kCapacity + next_.begin, next_.count};
         first_ += geometry::kTableThreads * share_.parts;
-        next_ = chunks_.span(my_chunk(), share_.tile);
+        next_ = chunks_.slice(my_chunk(), share_.tile);
         const int slot = span.count > kPiece ? atomicAdd(&queue().size, 1) : kQueued;
         if (slot < kQueued) {
           queue().spans[slot] = span;
@@ -272,7 +272,7 @@ class ShareReader {
   const Chunks& chunks_;
   const Share& share_;
   int first_;
-  Span next_;
+  Slice next_;
 };
 
 }  // namespace torchops::cuda

@@ -21,7 +21,7 @@ struct Partition {
 // share's first span; each lane then adds its updates to a spare cell of its own.
 __device__ __forceinline__ uint32_t find_hot_cell(const Chunks& chunks, const Share& share,
                                                   int capacity) {
-  const Span span = chunks.span(share.part, share.tile);
+  const Slice span = chunks.slice(share.part, share.tile);
   if (span.count == 0) return 0;
   const int sampled = span.begin + threadIdx.x % kWarp * span.count / kWarp;
   const uint32_t cell = chunks.cells[share.part * capacity + sampled];
