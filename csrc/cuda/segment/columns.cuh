@@ -2,6 +2,7 @@
 // Place is uint32_t if segments.fits_32_bits, else int64_t.
 #pragma once
 
+#include "cuda/scatter/geometry.h"
 #include "cuda/scatter/key_reader.cuh"
 
 namespace torchops::cuda {
