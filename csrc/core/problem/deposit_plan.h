@@ -3,9 +3,24 @@
 
 #include "core/problem/deposit.h"
 #include "core/problem/plan.h"
-#include "core/problem/thresholds.h"
+#include "core/problem/strategy.h"
 
 namespace torchops {
+
+// No measurement is recorded for these.
+namespace thresholds {
+
+// Each worker clears and merges its own copy of the sums; fewer terms a digit do not repay that.
+inline constexpr int64_t kDepositMinTermsPerCell = 8;
+// Two blocks' tables then fit in a multiprocessor of an A100 or H100.
+inline constexpr int64_t kDepositMaxTableBytes = 80 * 1024;
+// Tens of microseconds on one core, which repays waking another thread.
+inline constexpr int64_t kDepositCpuGrain = 16384;
+
+}  // namespace thresholds
+
+// The same on both devices.
+inline StrategyList deposit_strategies() { return {{"tables"}, {"direct"}}; }
 
 struct DepositPlan {
   PlanSummary summary;

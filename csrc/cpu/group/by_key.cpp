@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <tuple>
 
+#include "core/problem/scatter_needs.h"
 #include "core/problem/thresholds.h"
 #include "cpu/scatter/key_reader.h"
 #include "cpu/scatter/scatter.h"
 #include "cpu/scatter/strategies.h"
-#include "cuda/scatter/plan.h"
 
 namespace torchops::cpu {
 namespace {

@@ -2,11 +2,13 @@
 
 #include <array>
 
-#include "core/problem/thresholds.h"
 #include "cpu/common/lanes.h"
 
 namespace torchops::cpu {
 namespace {
+
+// About 15 µs of work on one core, which repays a parallel region.
+constexpr int64_t kPermutationCpuGrain = 2048;
 
 // Eight AVX2 vectors: enough independent work to hide the latency of the multiplications.
 constexpr int kTile = 64;
@@ -75,18 +77,17 @@ void fill_from_shuffle(const PermutationProblem& problem, int64_t row, int64_t b
 
 void permute(const PermutationProblem& problem) {
   const int64_t count = problem.count;
-  parallel_for(problem.batch * count, thresholds::kPermutationCpuGrain,
-               [&](int64_t begin, int64_t end) {
-                 for (int64_t row = begin / count; row * count < end; ++row) {
-                   const int64_t first = greater<int64_t>(begin - row * count, 0);
-                   const int64_t last = lesser(end - row * count, count);
-                   if (problem.is_shuffled()) {
-                     fill_from_shuffle(problem, row, first, last);
-                   } else {
-                     fill_from_network(problem, row, first, last);
-                   }
-                 }
-               });
+  parallel_for(problem.batch * count, kPermutationCpuGrain, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin / count; row * count < end; ++row) {
+      const int64_t first = greater<int64_t>(begin - row * count, 0);
+      const int64_t last = lesser(end - row * count, count);
+      if (problem.is_shuffled()) {
+        fill_from_shuffle(problem, row, first, last);
+      } else {
+        fill_from_network(problem, row, first, last);
+      }
+    }
+  });
 }
 
 }  // namespace torchops::cpu

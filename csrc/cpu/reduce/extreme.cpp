@@ -2,6 +2,7 @@
 #include "core/problem/reduce_extreme.h"
 
 #include "cpu/reduce/lanes.h"
+#include "cpu/reduce/thresholds.h"
 
 namespace torchops::cpu {
 namespace {

@@ -1,14 +1,48 @@
 #include <algorithm>
+#include <array>
 #include <numeric>
 
-#include "core/problem/thresholds.h"
 #include "cpu/reduce/reduce.h"
+#include "cpu/reduce/strategies.h"
+#include "cpu/reduce/thresholds.h"
 #include "cpu/reduce/tiles.h"
 
 namespace torchops::cpu {
 namespace {
 
-using namespace thresholds;
+using thresholds::kCpuRowsMinTerms;
+
+// Cutoffs. No measurement is recorded for them.
+
+// In place of kCpuRowsMinTerms where merging lanes is cheap (sums that are not in float64) or not
+// needed (the position of an extreme among 64-bit integers).
+constexpr int64_t kCpuCheapRowsMinTerms = 6;
+// Finishing an output costs about as much as adding this many terms.
+constexpr int64_t kCpuWorkPerOutput = 8;
+// Fewer elements do not repay setting up a tile, so tiles then follow the longest kept axis.
+constexpr int64_t kCpuTileMinElements = 512;
+// With this many tiles each, threads are balanced well enough without splitting any.
+constexpr int64_t kCpuTilesPerThread = 8;
+// Narrower strips of long columns are read too slowly, so their terms are split instead.
+constexpr int64_t kCpuColumnsMinWidth = 256;
+// Terms are split only if whole tiles would keep the threads less busy than this.
+constexpr int64_t kCpuBusyMinPercent = 80;
+// A shorter piece of a row does not repay the merge that follows.
+constexpr int64_t kCpuSplitRowMinTerms = 1024;
+
+struct Strategy {
+  std::string_view name;
+  bool along_rows, split;
+  bool multiplies;  // Products have one strategy, which runs nothing else.
+};
+
+constexpr std::array<Strategy, 5> kStrategies{{
+    {"rows", true, false, false},
+    {"split_rows", true, true, false},
+    {"columns", false, false, false},
+    {"split_columns", false, true, false},
+    {"product_tree", false, false, true},
+}};
 
 int longest_axis(const Axes& axes) {
   const Axis* longest =
@@ -56,17 +90,19 @@ void share_among_threads(const ReduceProblem& problem, int64_t widest, ReducePla
 
 }  // namespace
 
+StrategyList reduce_strategies() { return list_names(kStrategies); }
+
 ReducePlan plan_reduce(const ReduceProblem& problem, std::string_view forced) {
   const bool is_product = problem.reduction == Reduction::Prod;
-  const bool forces_split = forced.starts_with("split_");
-  if (forces_split) forced.remove_prefix(forced.find('_') + 1);
-  const bool is_forced = forced == "rows" || forced == "columns";
+  // A product keeps its name, but its tiles follow a forced strategy too.
+  const auto* const named = std::ranges::find(kStrategies, forced, &Strategy::name);
+  const bool is_forced = named != kStrategies.end() && !named->multiplies;
 
   ReducePlan plan{};
   const bool long_runs = problem.is_along_rows() &&
                          problem.reduced[0].size >=
                              (has_cheap_rows(problem) ? kCpuCheapRowsMinTerms : kCpuRowsMinTerms);
-  plan.along_rows = is_forced ? forced == "rows" : long_runs;
+  plan.along_rows = is_forced ? named->along_rows : long_runs;
   if (!long_runs && !is_product) plan.run_axis = longest_axis(problem.reduced);
   if (problem.kept[0].size < kCpuRowsMinTerms &&
       problem.kept[0].size * problem.terms < kCpuTileMinElements) {
@@ -76,17 +112,16 @@ ReducePlan plan_reduce(const ReduceProblem& problem, std::string_view forced) {
   plan.threads = workers_for(work_of(problem), thread_count());
   share_among_threads(problem, is_product ? kProductTileWidth : kMaxTileWidth, plan);
   if (is_forced) {
-    plan.splits = forces_split ? lesser<int64_t>(greater(plan.threads, 3), problem.terms) : 1;
+    plan.splits = named->split ? lesser<int64_t>(greater(plan.threads, 3), problem.terms) : 1;
   }
 
   const bool split = plan.splits > 1;
-  const char* rows = split ? "split_rows" : "rows";
-  const char* columns = split ? "split_columns" : "columns";
+  const auto* const strategy = std::ranges::find_if(kStrategies, [&](const Strategy& candidate) {
+    if (is_product || candidate.multiplies) return is_product && candidate.multiplies;
+    return candidate.along_rows == plan.along_rows && candidate.split == split;
+  });
   const int64_t partials = split ? plan.splits * problem.outputs : 0;
-  plan.summary = {is_product        ? "product_tree"
-                  : plan.along_rows ? rows
-                                    : columns,
-                  split ? 2 : 1, partials * kMaxLaneBytes};
+  plan.summary = {strategy->name, split ? 2 : 1, partials * kMaxLaneBytes};
   return plan;
 }
 

@@ -6,6 +6,7 @@
 
 #include "cpu/common/banded_sums.h"
 #include "cpu/common/exact_batch.h"
+#include "cpu/reduce/thresholds.h"
 
 namespace torchops::cpu {
 namespace {

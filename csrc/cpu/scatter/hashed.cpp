@@ -6,15 +6,21 @@
 #include <bit>
 #include <utility>
 
-#include "core/problem/thresholds.h"
 #include "cpu/scatter/finish.h"
 #include "cpu/scatter/key_reader.h"
 #include "cpu/scatter/rows.h"
 #include "cpu/scatter/strategies.h"
-#include "cpu/scatter/tables.h"
+#include "cpu/scatter/table.h"
 
 namespace torchops::cpu {
 namespace {
+
+// Cutoffs. No measurement is recorded for them.
+
+// Up to here, one thread loses less to cache misses than it would by copying updates into ranges.
+constexpr int64_t kCpuHashedWholeMaxElements = 1 << 18;
+// The hash table and the lanes of this many updated elements stay in the nearer caches.
+constexpr int64_t kCpuHashedRangeElements = 1 << 11;
 
 // Knuth's multiplicative hash, of 64 - shift bits.
 TORCHOPS_INLINE uint64_t hash(int64_t key, int shift) {
@@ -182,8 +188,7 @@ bool scatter_sparse(const ScatterProblem& problem, Table& table) {
 }
 
 bool is_one_range(const ScatterProblem& problem, int workers) {
-  return workers == 1 &&
-         problem.index.updates() * problem.width <= thresholds::kCpuHashedWholeMaxElements;
+  return workers == 1 && problem.index.updates() * problem.width <= kCpuHashedWholeMaxElements;
 }
 
 }  // namespace
@@ -191,7 +196,7 @@ bool is_one_range(const ScatterProblem& problem, int workers) {
 int64_t updates_per_hashed_range(const ScatterProblem& problem, int workers) {
   const int64_t updates = problem.index.updates();
   if (is_one_range(problem, workers)) return updates;
-  const int64_t ranges = std::clamp(updates * problem.width / thresholds::kCpuHashedRangeElements,
+  const int64_t ranges = std::clamp(updates * problem.width / kCpuHashedRangeElements,
                                     2 * int64_t{workers}, 1024 * int64_t{workers});
   return ceil_div(updates, ranges);
 }

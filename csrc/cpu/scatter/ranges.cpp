@@ -8,10 +8,17 @@
 #include "cpu/scatter/rows.h"
 #include "cpu/scatter/scatter.h"
 #include "cpu/scatter/strategies.h"
-#include "cpu/scatter/tables.h"
+#include "cpu/scatter/table.h"
 
 namespace torchops::cpu {
 namespace {
+
+// Cutoffs. No measurement is recorded for them.
+
+// Enough ranges to balance the threads; each further one is a stream for the copy to write.
+constexpr int64_t kCpuRangesPerThread = 8;
+// Short slices share a table up to this size, which fits the first-level cache.
+constexpr int64_t kCpuSliceTableElements = 1 << 10;
 
 // A copied update is its slot within its range, as an int32, and then its aligned row.
 int64_t slot_bytes(const ScatterProblem& problem) { return greater(size_of(problem.dtype), 4); }
@@ -25,7 +32,7 @@ int64_t range_record_bytes(const ScatterProblem& problem) {
 int64_t keys_per_slice_table(const ScatterProblem& problem, int workers) {
   const ScatterIndex& index = problem.index;
   const int64_t slice_keys = index.slots * index.inner;
-  const int64_t fitting = thresholds::kCpuSliceTableElements / (slice_keys * problem.width);
+  const int64_t fitting = kCpuSliceTableElements / (slice_keys * problem.width);
   return slice_keys * greater<int64_t>(lesser(fitting, index.outer / (4 * int64_t{workers})), 1);
 }
 
@@ -43,10 +50,9 @@ bool scatter_slices(const ScatterProblem& problem, int workers) {
 }
 
 int64_t keys_per_partition_table(const ScatterProblem& problem, int workers) {
-  const int64_t ranges =
-      lesser(workers * thresholds::kCpuRangesPerThread, thresholds::kCpuPartitionBuckets);
+  const int64_t ranges = lesser(workers * kCpuRangesPerThread, thresholds::kCpuPartitionBuckets);
   const int shift = Partition::shift_for(problem.index.keys(), ranges);
-  const auto fitting = static_cast<uint64_t>(thresholds::kCpuRangeTableElements / problem.width);
+  const auto fitting = static_cast<uint64_t>(kCpuRangeTableElements / problem.width);
   return lesser(int64_t{1} << shift, static_cast<int64_t>(std::bit_floor(fitting | 1)));
 }
 
@@ -93,7 +99,7 @@ bool for_key_ranges(const ScatterProblem& problem, int shift, int workers,
   return true;
 }
 
-bool scatter_partitioned(const ScatterProblem& problem, int workers) {
+bool scatter_partition(const ScatterProblem& problem, int workers) {
   std::vector<Table> tables(workers);
   return for_key_ranges(problem, bit_width(keys_per_partition_table(problem, workers)) - 1, workers,
                         [&](const ScatterProblem& part, int64_t, int worker) {

@@ -7,27 +7,19 @@
 #include "core/problem/index_fault.h"
 #include "core/problem/plan.h"
 #include "core/problem/scatter.h"
+#include "core/problem/strategy.h"
 
 namespace torchops::cpu {
 
-// Each is forced by its name in lower case, such as "tables".
-// The first four take neither Prod, positions nor groups.
-enum class ScatterStrategy : uint8_t {
-  Tables,       // each thread has an accumulator for every element of the target
-  Slices,       // each thread takes whole slices of the index's outer dim through one table
-  Partitioned,  // updates are copied into ranges of keys, and each range goes through one table
-  Hashed,       // the keys that occur are numbered, and a table holds only those
-  Grouped,      // a counting sort by key, or the problem's groups, then one pass over each group
-  Sorted,       // the same after a sort whose cost follows the updates alone; not with groups
-  Exact,        // Grouped, with floating-point sums in ExactSum from the start
-};
-
 struct ScatterPlan {
   PlanSummary summary;  // no launches; the scratch leaves out the exact fallback's
-  ScatterStrategy strategy;
-  int threads;
-  int grouping_threads;  // for the sort of Grouped, Sorted and Exact
+  int threads = 1;
+  int grouping_threads = 1;   // for a strategy that sorts
+  bool always_exact = false;  // floating-point sums use ExactSum from the start
+  bool (*run)(const ScatterProblem&, const ScatterPlan&) = nullptr;  // false after a bad index
 };
+
+StrategyList scatter_strategies();
 
 // Reads only its arguments, and no memory through their pointers. `forced` names a strategy to
 // use, with all threads, if it can run the problem. `threads` is thread_count().

@@ -1,4 +1,4 @@
-// The parts that cpu/scatter/scatter.cpp puts together. One that returns false met a bad index, and
+// The parts of the CPU scatter strategies. One that returns false met a bad index, and
 // has not written to an in-place target.
 #pragma once
 
@@ -9,18 +9,31 @@
 
 namespace torchops::cpu {
 
-bool scatter_tables(const ScatterProblem& problem, int workers);
-bool scatter_slices(const ScatterProblem& problem, int workers);
-bool scatter_partitioned(const ScatterProblem& problem, int workers);
-bool scatter_hashed(const ScatterProblem& problem, int workers);
+struct ScatterPlan;
 
-// The keys that one table of Slices or Partitioned holds.
+// Each thread has an accumulator for every element of the target.
+bool scatter_table(const ScatterProblem& problem, int workers);
+// Each thread takes whole slices of the index's outer dim through one table.
+bool scatter_slices(const ScatterProblem& problem, int workers);
+// Updates are copied into ranges of keys, and each range goes through one table.
+bool scatter_partition(const ScatterProblem& problem, int workers);
+// The keys that occur are numbered, and a table holds only those.
+bool scatter_hashed(const ScatterProblem& problem, int workers);
+// A counting sort by key, or the problem's own groups, then one pass over each group.
+bool scatter_grouped(const ScatterProblem& problem, const ScatterPlan& plan);
+// The same after a sort whose cost follows the updates alone.
+bool scatter_sorted(const ScatterProblem& problem, const ScatterPlan& plan);
+
+// A table for one range of keys fits the second-level cache.
+inline constexpr int64_t kCpuRangeTableElements = 1 << 14;
+
+// The keys that one table of scatter_slices or scatter_partition holds.
 int64_t keys_per_slice_table(const ScatterProblem& problem, int workers);
 int64_t keys_per_partition_table(const ScatterProblem& problem, int workers);
-// The bytes that Partitioned and Hashed copy an update into.
+// The bytes that scatter_partition and scatter_hashed copy an update into.
 int64_t range_record_bytes(const ScatterProblem& problem);
-// The updates that one table of Hashed takes on average, and the most scratch that so many need
-// beside that table.
+// The updates that one table of scatter_hashed takes on average, and the most scratch that so many
+// need beside that table.
 int64_t updates_per_hashed_range(const ScatterProblem& problem, int workers);
 int64_t hashed_bytes(const ScatterProblem& problem, int64_t updates);
 

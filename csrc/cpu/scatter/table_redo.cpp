@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/problem/thresholds.h"
 #include "cpu/common/exact_batch.h"
 #include "cpu/scatter/finish.h"
 #include "cpu/scatter/key_reader.h"
 #include "cpu/scatter/strategies.h"
-#include "cpu/scatter/tables.h"
+#include "cpu/scatter/table.h"
 
 namespace torchops::cpu {
 namespace {
+
+// A pool of exact accumulators this large fits the second-level cache.
+constexpr int64_t kCpuExactPoolBytes = 1 << 19;
 
 template <typename T>
 class PoolRedo {
@@ -95,12 +97,12 @@ class PoolRedo {
 void redo_in_pools(const ScatterProblem& problem, std::span<const int64_t> elements,
                    const int64_t* counts, int workers) {
   visit_float(problem.dtype, [&]<typename T>(T) {
-    constexpr int64_t kCachedSums = thresholds::kCpuExactPoolBytes / int64_t{sizeof(ExactSum<T>)};
+    constexpr int64_t kCachedSums = kCpuExactPoolBytes / int64_t{sizeof(ExactSum<T>)};
     const int64_t pools_bytes = workers * std::ssize(elements) * int64_t{sizeof(ExactSum<T>)};
     const int64_t copy_bytes = problem.index.updates() * range_record_bytes(problem);
     // Far beyond the cache, a miss at every term costs more than copying the updates does.
-    const int64_t most_bytes = lesser(copy_bytes / 2, 8 * thresholds::kCpuExactPoolBytes * workers);
-    if (pools_bytes <= greater(most_bytes, thresholds::kCpuExactPoolBytes)) {
+    const int64_t most_bytes = lesser(copy_bytes / 2, 8 * kCpuExactPoolBytes * workers);
+    if (pools_bytes <= greater(most_bytes, kCpuExactPoolBytes)) {
       return PoolRedo<T>(problem, elements, 0).run(counts, workers);
     }
     const int shift = lesser(bit_width(kCachedSums / problem.width / 2),

@@ -4,9 +4,12 @@
 // reads them in sequence.
 //
 // Chosen for more updates than `counted` takes, if the keys fill at most kMaxTiles tiles.
+// Needs scratch for two copies of the updates or their numbers, and all its blocks resident at
+// once.
 #include <cub/warp/warp_scan.cuh>
 
 #include "cuda/common/staged_launch.cuh"
+#include "cuda/group/binned_plan.h"
 #include "cuda/scatter/chunks.cuh"
 #include "cuda/segment/segments.cuh"
 
@@ -29,10 +32,10 @@ struct Room {
   uint32_t first, count;
 };
 
-// The planner sizes these three, in this order.
+// A block's dynamic shared memory, which plan_binned sizes.
 struct BinMemory {
   uint16_t waiting[kTableThreads / kWarp][geometry::kWaitingCells];
-  uint32_t cursors[];  // then the stage
+  uint32_t cursors[];  // one for each cell of a tile, followed by the staged updates
 };
 
 __device__ __forceinline__ BinMemory& bin_memory() {

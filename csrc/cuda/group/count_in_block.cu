@@ -5,6 +5,7 @@
 #include <cub/warp/warp_scan.cuh>
 
 #include "cuda/common/staged_launch.cuh"
+#include "cuda/scatter/hash.cuh"
 
 namespace torchops::cuda {
 namespace {
@@ -20,9 +21,8 @@ struct BlockCounters {
 // The entry of a hash table that holds `key` + 1. The table is never more than half full.
 __device__ __forceinline__ uint32_t find_entry(uint32_t* table, uint32_t entries, uint32_t key) {
   // Two rounds of multiplication, so that keys in arithmetic progression do not cluster.
-  constexpr uint32_t kGolden = 0x9e3779b9;
-  const uint32_t hash = key * kGolden;
-  for (uint32_t entry = __umulhi((hash ^ (hash >> 16)) * kGolden, entries);;) {
+  const uint32_t hash = key * kGolden32;
+  for (uint32_t entry = __umulhi((hash ^ (hash >> 16)) * kGolden32, entries);;) {
     const uint32_t found = atomicCAS(table + entry, 0, key + 1);
     if (found == 0 || found == key + 1) return entry;
     if (++entry == entries) entry = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/group/counted_plan.h"
 #include "cuda/segment/segments.cuh"
 
 namespace torchops::cuda {

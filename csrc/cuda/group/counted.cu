@@ -4,10 +4,12 @@
 // each block in shared memory.
 //
 // Chosen up to kCountedMaxUpdates, for wide rows or where most slots get nothing.
+// Needs a few words of scratch for each update and group, and all its blocks resident at once.
 #include <cub/block/block_scan.cuh>
 
 #include "cuda/common/staged_launch.cuh"
 #include "cuda/group/count_in_block.cuh"
+#include "cuda/scatter/hash.cuh"
 #include "cuda/segment/segments.cuh"
 
 namespace torchops::cuda {
@@ -24,12 +26,12 @@ struct alignas(8) Rank {
 };
 
 struct Counters {
-  uint32_t* hash;  // 0, or an update + 1 below some bits of its key's hash
+  uint32_t* hash;  // 0, or an update + 1 in the low bits and part of its key's hash above
   uint32_t hash_entries;
   void* keys;  // of each update, if sparse
   bool wide_keys;
-  int32_t* begin;  // first kUnclaimed
-  int32_t* end;    // first the counts
+  int32_t* begin;  // kUnclaimed until the group has its room
+  int32_t* end;    // the group's count until then
   Rank* ranks;
   int32_t* order;
   bool local;
@@ -41,19 +43,18 @@ __device__ __forceinline__ int32_t* local_counts() {
   return counts;
 }
 
-// The update that stands for `key`, which may become `update`.
+// Returns the update that represents `key`: the first to ask, which may be `update` itself.
 __device__ __forceinline__ int elect(const Counters& counters, int updates, int update,
                                      int64_t key) {
   // Two rounds of multiplication, so that keys in arithmetic progression do not cluster.
-  constexpr uint64_t kGolden = 0x9e3779b97f4a7c15;
-  uint64_t hash = key * kGolden;
-  hash = (hash ^ (hash >> 32)) * kGolden;
+  uint64_t hash = key * kGolden64;
+  hash = (hash ^ (hash >> 32)) * kGolden64;
   const uint32_t mark_bits = ~0U << bit_width(updates);
   const uint32_t mark = static_cast<uint32_t>(hash) & mark_bits;
   // The first probes jump, which keeps chains short. The rest step, so they reach every entry.
   constexpr int kJumps = 32;
   uint32_t entry = 0;
-  for (int probe = 0;; ++probe, hash = hash * kGolden + 1) {
+  for (int probe = 0;; ++probe, hash = hash * kGolden64 + 1) {
     entry = probe < kJumps ? __umulhi(hash >> 32, counters.hash_entries)
                            : (entry + 1) % counters.hash_entries;
     const uint32_t found = atomicCAS(counters.hash + entry, 0, mark | (update + 1));
@@ -231,13 +232,13 @@ __global__ __launch_bounds__(kThreads,
 }  // namespace
 
 void run(const ScatterJob& job, const CountedPlan& plan, Scratch scratch, const Context& context) {
-  Counters counters{scratch.at<uint32_t>(plan.hash_at),
+  Counters counters{scratch.at<uint32_t>(plan.order_at),
                     static_cast<uint32_t>(plan.hash_entries),
                     scratch.at<void>(plan.keys_at),
                     needs_wide_groups(job.index),
                     scratch.at<int32_t>(plan.begin_at),
                     scratch.at<int32_t>(plan.end_at),
-                    scratch.at<Rank>(plan.ranks_at),
+                    scratch.at<Rank>(plan.segments.partials_at),
                     scratch.at<int32_t>(plan.order_at),
                     plan.counts_locally};
   Segments segments(job, plan.segments, scratch);

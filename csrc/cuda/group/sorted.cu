@@ -1,11 +1,13 @@
-// Groups the updates with CUB's stable radix sort, then reduces each group. It runs every problem,
-// keeps the order that products need, and takes the same time on any index. Scalar updates travel
-// through the sort themselves, so that the segment reduction reads them in sequence.
+// Groups the updates with CUB's stable radix sort, then reduces each group. It runs every
+// reduction, keeps the order that products need, and takes the same time on any index. Scalar
+// updates travel through the sort themselves, so that the segment reduction reads them in sequence.
 //
-// Chosen when nothing else fits.
+// Chosen when nothing else fits. Needs scratch for two keys and two payloads for each update.
 #include <cub/device/device_radix_sort.cuh>
 
-#include "cuda/scatter/scatter.h"
+#include "cuda/group/sorted.cuh"
+#include "cuda/group/sorted.h"
+#include "cuda/scatter/index_checks.h"
 #include "cuda/segment/runs.cuh"
 #include "cuda/segment/segments.cuh"
 
@@ -95,10 +97,7 @@ template <typename Word>
 void find_offsets(const Word* keys, const ScatterIndex& index, Word* offsets,
                   const Context& context) {
   const auto last_key = static_cast<Word>(index.keys());
-  // Two steps pay once the searches no longer all run at once.
-  const DeviceLimits& limits = context.limits;
-  const Word spacing =
-      last_key > Word(limits.multiprocessors) * limits.threads_per_multiprocessor ? kSpacing : 1;
+  const Word spacing = finds_offsets_in_two_steps(index, context.limits) ? kSpacing : 1;
   launch<find_landmarks<Word>>(context, grid_of(ceil_div(last_key, spacing) + 1), keys,
                                static_cast<Word>(index.updates()), last_key, spacing, offsets);
   if (spacing > 1)
@@ -162,8 +161,7 @@ void sort_and_reduce(ScatterJob job, const SortedPlan& plan, Scratch scratch,
   const Payload payload = plan.carries_values ? Payload{job.src, job.element_bytes} : Payload{};
   Word* bounds = scratch.at<Word>(plan.bounds_at);
   int32_t* flag = &segments.header->fault;
-  const bool has_words =
-      plan.reduces_runs && job.element_bytes == sizeof(Word) && job.src.row_stride == 1;
+  const bool has_words = sorts_from_source(job, plan);
   const SortedPairs<Word> sorted =
       has_words ? sort_words(job, plan.sort, bounds, scratch, flag, context)
                 : sort_updates<Word>(job.index, payload, plan.sort, scratch, flag, context);
@@ -179,7 +177,8 @@ void sort_and_reduce(ScatterJob job, const SortedPlan& plan, Scratch scratch,
       const Runs runs{sorted.keys, sorted.spare[0], sorted.spare[1],
                       has_words ? sorted.spare[2] : bounds};
       segments.runs = runs;
-      // The copy has the old values too, and writing part of a sector reads it anyway.
+      // Read the old values from the output, which is a copy by now: writing part of one of its
+      // sectors fetches that sector anyway.
       if (job.self.data != nullptr) job.self = job.out;
       segments.list = {{runs.keys, false}, {runs.begin, false}, {runs.end, false}, order};
       segments.claims_groups = true;
@@ -218,9 +217,10 @@ void run(const ScatterJob& job, const SortedPlan& plan, Scratch scratch, const C
   }
 }
 
-SortedPairs<uint32_t> sort_roughly(const ScatterIndex& index, const SortLayout& layout,
-                                   Scratch scratch, int32_t* flag, const Context& context) {
-  return sort_updates<uint32_t>(index, {}, layout, scratch, flag, context, /*leading_bits=*/8);
+SortedPairs<uint32_t> sort_roughly(const ScatterIndex& index, int leading_bits,
+                                   const SortLayout& layout, Scratch scratch, int32_t* flag,
+                                   const Context& context) {
+  return sort_updates<uint32_t>(index, {}, layout, scratch, flag, context, leading_bits);
 }
 
 void group_updates(const char* op, const ScatterIndex& index, void* offsets, void* order,

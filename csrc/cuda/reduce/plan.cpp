@@ -8,12 +8,66 @@
 
 #include "core/numeric/bounded_sum.h"
 #include "core/numeric/exact_sum.h"
-#include "core/problem/thresholds.h"
+#include "cuda/reduce/strategies.h"
 
 namespace torchops {
 namespace {
 
-using namespace thresholds;
+// Cutoffs, set on an H100 with `./dev sweep --family reduce`.
+
+// Below this, a row has too few 16-byte packs to repay a team of lanes.
+constexpr int64_t kRowsMinBytes = 64;
+// The ends of a misaligned row are read element by element, which shows up to here.
+constexpr int64_t kMisalignedRowsMinBytes = 512;
+// Staged rows are read element by element throughout, so narrow types leave them sooner.
+constexpr int64_t kMisalignedRowsMinTerms = 128;
+// A thread's share of a row, in batches of loads, before a second lane is worth its setup.
+constexpr int64_t kRowsMinBatches = 2;
+// A thread's share of a long row, in batches of loads. Longer shares leave a ragged last wave.
+constexpr int64_t kRowsMaxBatches = 8;
+// With this many waves of blocks, the last one hardly shows.
+constexpr int64_t kRowsWaves = 8;
+// A thread's share of a staged row, in bytes.
+constexpr int64_t kShortRowsLaneBytes = 64;
+// A split costs one or two more launches, which is the latency of about this many batches.
+constexpr int64_t kUnsplitMaxBatches = 8;
+// Each thread of a split block has at least this many batches to repay its merges.
+constexpr int64_t kSplitMinBatches = 2;
+// If one wave of blocks would fill less than this share of the device, take several waves.
+constexpr int64_t kOneWaveMinPercent = 85;
+constexpr int64_t kSplitWaves = 4;
+// Shorter blocks do not repay the launches that this adds.
+constexpr int64_t kSplitWavesMinBatches = 24;
+// More outputs would need too much scratch for that.
+constexpr int64_t kSplitWavesMaxOutputs = 1 << 15;
+// One block merges this many partial results in about the time of a launch.
+constexpr int64_t kLastBlockMaxPartials = 8192;
+// One block redoes this many terms in less than ten times the call's usual time.
+constexpr int64_t kLastBlockMaxRedoTerms = 1 << 18;
+// Reading this much takes no longer than launching, so fewer launches beat more blocks.
+constexpr int64_t kHostBoundMaxBytes = int64_t{32} << 20;
+// With more terms, the strided kernel has enough loads in flight for one output a thread.
+constexpr int64_t kShortColumnsMaxTerms = 12;
+// Where few outputs are neighbours, the strided kernel also has lanes to merge.
+constexpr int64_t kNarrowShortColumnsMaxTerms = 64;
+// Four float64 sums leave a thread few registers for its loads.
+constexpr int64_t kDoubleShortColumnsMaxTerms = 7;
+// With fewer outputs, short_columns leaves most of the device idle while it loops.
+constexpr int64_t kNarrowShortColumnsMinOutputs = 1 << 16;
+// A warp across the columns reads whole cache lines.
+constexpr int kColumnsMinWidth = 32;
+// Misaligned columns share their edge sectors with the next tile, so their tiles are wider.
+constexpr int kStridedMinWidth = 256;
+// With fewer of a block's threads at work, their loads leave memory idle.
+constexpr int kBusyBlockMinThreads = 192;
+// Narrow types have the fewest bytes in flight, so they then give up the wide tile.
+constexpr int kNarrowStridedWidth = 64;
+// A tile this wide uses most of the lines that it touches.
+constexpr int64_t kWholeLinesMinBytes = 512;
+// An input this small comes from L2, where tiles one sector wide are fast enough to avoid a split.
+constexpr int64_t kNarrowTilesMaxBytes = int64_t{8} << 20;
+// Several reduced axes with a shorter innermost run are walked along their longest instead.
+constexpr int64_t kStridedMinRun = 8;
 
 constexpr int64_t kWarpLanes = 32;
 constexpr int64_t kSectorBytes = 32;
@@ -27,7 +81,7 @@ struct StrategyName {
   bool split;
 };
 
-constexpr std::array<StrategyName, 8> kStrategies{{
+constexpr std::array<StrategyName, 9> kStrategies{{
     {"short_rows", ReduceKernel::ShortRows, false},
     {"rows", ReduceKernel::Rows, false},
     {"split_rows", ReduceKernel::Rows, true},
@@ -36,6 +90,7 @@ constexpr std::array<StrategyName, 8> kStrategies{{
     {"split_columns", ReduceKernel::Columns, true},
     {"strided", ReduceKernel::Strided, false},
     {"split_strided", ReduceKernel::Strided, true},
+    {"product_tree", ReduceKernel::ProductTree, false},
 }};
 
 // What a forced strategy fixes; 0 is left to the planner.
@@ -136,6 +191,10 @@ class Planner {
   }
 
   bool can_run(ReduceKernel kernel) const {
+    // Products have one kernel, which runs nothing else.
+    const bool is_product = problem_.reduction == Reduction::Prod;
+    if (is_product || kernel == ReduceKernel::ProductTree)
+      return is_product && kernel == ReduceKernel::ProductTree;
     if (kernel == ReduceKernel::Strided) return true;
     if (needs_cast(problem_)) return false;
     const Axis& kept = problem_.kept[0];
@@ -372,6 +431,8 @@ ReduceProblem in_words(ReduceProblem problem) {
   for (int i = 0; i < problem.reduced.count; ++i) problem.reduced.axes[i].stride /= elements;
   return problem;
 }
+
+StrategyList reduce_strategies() { return list_names(kStrategies); }
 
 ReducePlan plan_reduce(const ReduceProblem& problem, DeviceLimits limits, std::string_view forced) {
   return Planner(problem, limits, forced).plan();

@@ -5,8 +5,11 @@
 // restored by taking every update back.
 //
 // Chosen for all but the smallest calls, unless many updates meet in each slot of a large one.
+// Needs a flag of scratch for each block, and all its blocks resident at once.
 #include "cuda/common/staged_launch.cuh"
+#include "cuda/scatter/atomic_plan.h"
 #include "cuda/scatter/cells.cuh"
+#include "cuda/scatter/hash.cuh"
 
 namespace torchops::cuda {
 namespace {
@@ -23,7 +26,7 @@ struct SumCache {
   uint32_t tags[kEntries];  // the element's offset + 1, or 0
   int32_t words[Cell::kWords * kEntries];
 
-  // Spelled out: in a kernel with a fence, atomicAdd would send the old value back.
+  // Written in PTX because, in a kernel with a fence, atomicAdd would send the old value back.
   __device__ __forceinline__ static void add_to_target(Bits* target, Bits term) {
     if constexpr (sizeof(Bits) == 8) {
       asm volatile("red.global.add.u64 [%0], %1;" : : "l"(target), "l"(term));
@@ -34,8 +37,7 @@ struct SumCache {
 
   __device__ __forceinline__ void add(Bits* target, uint32_t offset, Bits term) {
     // Neighbouring elements keep to different banks.
-    constexpr uint32_t kGolden = 0x9e3779b9;
-    const uint32_t entry = (offset + (offset / kWarp * kGolden >> 16)) % kEntries;
+    const uint32_t entry = (offset + (offset / kWarp * kGolden32 >> 16)) % kEntries;
     uint32_t unused;
     if (atomicCAS(tags + entry, 0, offset + 1) == offset + 1) {
       Cell{}.deposit(words + entry, kEntries, term, unused);

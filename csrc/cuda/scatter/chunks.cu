@@ -52,7 +52,7 @@ __global__ __launch_bounds__(kChunkThreads,
   for (int chunk = blockIdx.x; chunk < chunks.count; chunk += gridDim.x) {
     my_cursors[0] = my_cursors[1] = 0;
     __syncthreads();
-    uint32_t places[kItems] = {};  // keys, then the tile above the cell
+    uint32_t places[kItems] = {};  // first the keys, then tile << 16 | cell
     Batch batch(int64_t{chunk} * kItems * step + threadIdx.x / width, step, updates);
     asm("" : "+r"(batch.step));  // or its multiples are hoisted, and take a register each
     if (batch.has(0)) bad |= !job.reader.read(batch, places);
@@ -105,7 +105,7 @@ __global__ __launch_bounds__(kChunkThreads,
     copy_lines(chunks.cells + int64_t{chunk} * kCapacity, staged.cells, total);
   }
 
-  // A heavy tile has more than its part of that load in at least one block.
+  // If a tile is heavy, some block has seen more than heavy_elements / blocks of it.
   const bool may_be_heavy =
       __syncthreads_or(greater(loads[0], loads[1]) > chunks.heavy_elements / gridDim.x);
   bad = __syncthreads_or(bad);

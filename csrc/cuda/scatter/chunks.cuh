@@ -8,6 +8,7 @@
 
 #include <cub/block/block_scan.cuh>
 
+#include "cuda/scatter/chunks_plan.h"
 #include "cuda/scatter/job.cuh"
 
 namespace torchops::cuda {
@@ -33,7 +34,7 @@ struct Chunks : ChunkPlan {
         values(scratch.at<void>(plan.values_at)),
         cells(scratch.at<uint16_t>(plan.cells_at)) {}
 
-  // key × width + column
+  // The output that a tile's cell stands for, as key × width + column.
   __device__ __forceinline__ uint32_t output(int tile, uint32_t cell) const {
     return (cell / kWarp * tiles + tile) * kWarp + cell % kWarp;
   }
@@ -54,7 +55,8 @@ struct alignas(16) Share {
   int pool_slot;  // negative unless the tile has more than split_elements
 };
 
-// What the sort found. Whole blocks of kTableThreads make and ask it, and all get the same answers.
+// Which tiles the sort found heavy or empty, and whether it met a bad index. All kTableThreads of
+// a block must make each call together, and every block gets the same picture.
 class Survey {
  public:
   __device__ __forceinline__ explicit Survey(const Chunks& chunks) {
@@ -102,7 +104,7 @@ class Survey {
     __shared__ typename Scan::TempStorage scan_storage;
     __shared__ Share share;
     if (threadIdx.x == 0) share = {};
-    int before;  // pool slots above parts
+    int before;  // of the earlier tiles: pool slots in the upper half, parts in the lower
     Scan(scan_storage).ExclusiveSum(parts_ + (has_pool_slot_ ? 1 << 16 : 0), before);
     const int part = number - (before & 0xffff);
     if (part >= 0 && part < parts_)
@@ -139,7 +141,7 @@ class Survey {
     return loads[threadIdx.x];
   }
 
-  // Thread t knows these of tile t.
+  // Thread t holds these for tile t.
   int parts_ = 0;
   bool has_pool_slot_ = false;
   bool is_empty_ = false;

@@ -1,8 +1,8 @@
-// Sizes that the CUDA scatter kernels are compiled with, and that their planner must know.
+// Sizes that several CUDA scatter strategies are compiled with, and that their planners must know.
 #pragma once
 
 #include "core/numeric/exact_sum.h"
-#include "core/problem/scatter.h"
+#include "core/problem/scatter_needs.h"
 
 namespace torchops {
 
@@ -18,11 +18,6 @@ inline Combine combine_of(const ScatterProblem& problem) {
   return is_floating(problem.dtype) ? Combine::FloatSum : Combine::IntegerSum;
 }
 
-// Whether a table has to count the updates of each cell.
-inline bool counts_updates(const ScatterProblem& problem) {
-  return problem.reduce == ScatterReduce::Mean || !problem.include_self;
-}
-
 namespace geometry {
 
 inline constexpr int kWarp = 32;
@@ -34,47 +29,10 @@ inline constexpr int kReservedSharedBytes = 2048;
 template <typename T>
 inline constexpr int kCellDigits = ExactSum<T>::kLimbs - 1;
 
+// The size of Merging, in shared_table.cuh.
 inline constexpr int kMergingBytes = 8;
-
-inline constexpr int kOwnedQueue = 8 * kTableThreads;
-
-inline constexpr int kChunkThreads = 512;
-inline constexpr int kMaxTiles = 2 * kChunkThreads;
-inline constexpr int kSurveyBytes = kTableThreads * sizeof(int32_t);
+// A cell is numbered within its tile in 16 bits.
 inline constexpr int kMaxTileCells = 1 << 16;
-constexpr int chunk_capacity(int element_bytes) {
-  return kChunkThreads * (element_bytes == 8 ? 8 : 16);
-}
-
-inline constexpr int kAtomicThreads = 256;
-inline constexpr int kAtomicBatch = 8;
-inline constexpr int kAtomicBlocksPerMultiprocessor = 4;
-
-inline constexpr int kCountThreads = 1024;
-inline constexpr int kFewCountThreads = 256;
-inline constexpr int kCountBatch = 8;
-
-// For each warp, the cells that wait to be listed as groups.
-inline constexpr int kWaitingCells = 2 * kWarp;
-inline constexpr int kWaitingBytes = kTableThreads / kWarp * kWaitingCells * sizeof(uint16_t);
-static_assert(kWaitingBytes >= kSurveyBytes);
-
-inline constexpr int kSegmentThreads = 256;
-inline constexpr int kMaxTileColumns = 128;
-inline constexpr int kMaxChunksPerGroup = 512;
-inline constexpr int kLongTaskBytes = 16;
-constexpr int full_vector(int element_bytes) { return lesser(16 / element_bytes, 8); }
-constexpr int spaced_vector(int element_bytes) { return element_bytes == 8 ? 3 : 4; }
-// A thread notes its unproved results in 64 bits.
-constexpr int max_segment_rounds(int vector) { return lesser(64 / vector, 16); }
-// Fewer where a thread's accumulators need the registers.
-constexpr int segment_blocks_per_multiprocessor(int64_t state_bytes) {
-  return state_bytes > 64 ? 3 : 4;
-}
-constexpr int partial_bytes(bool is_float64_sum) { return is_float64_sum ? 24 : 16; }
-
-// Wide rows are taken a strip of columns at a time, so that more of a table stays in the cache.
-inline constexpr int kTakeStripBytes = 1024;
 
 }  // namespace geometry
 }  // namespace torchops

@@ -1,6 +1,6 @@
 // Checks of indices and offsets that run before the kernels that trust them.
+#include "cuda/scatter/index_checks.h"
 #include "cuda/scatter/job.cuh"
-#include "cuda/scatter/scatter.h"
 
 namespace torchops::cuda {
 namespace {

@@ -7,7 +7,6 @@
 #include "cuda/common/report_fault.cuh"
 #include "cuda/scatter/geometry.h"
 #include "cuda/scatter/key_reader.cuh"
-#include "cuda/scatter/plan.h"
 
 namespace torchops::cuda {
 
@@ -82,8 +81,9 @@ struct ScatterJob : ScatterProblem {
   }
 };
 
-// Whole blocks call this in place of writing results; `block` counts the `blocks` that do.
-// Kernels only flag a bad index, which keeps their loops short, so the first is looked for here.
+// After a bad index, `blocks` whole blocks call this instead of writing results, each with its
+// number among them. Kernels only set a flag, which keeps their loops short, so block 0 finds and
+// reports the first bad index here. Together they fill a new output with NaN or zeros.
 inline __device__ __noinline__ void abandon(const ScatterJob& job, int64_t block, int64_t blocks) {
   if (block == 0 && job.index.values && !job.failed_earlier()) {
     __shared__ unsigned first_thread;
@@ -128,7 +128,8 @@ __device__ __forceinline__ bool is_last_to_arrive(int32_t* arrivals, int expecte
   return last;
 }
 
-// For whole warps: cursors[i]++ where `active`. Lanes that all want one cursor would queue for it.
+// For whole warps: returns cursors[i]++ where `active`. If all lanes want one cursor they share an
+// atomic, since they would otherwise queue for it.
 __device__ __forceinline__ uint32_t take_place(uint32_t* cursors, uint32_t i, bool active) {
   int all_same;
   __match_all_sync(kAllLanes, active ? i : ~0U, &all_same);
@@ -155,32 +156,10 @@ class Scratch {
   char* data_;
 };
 
-// One for each strategy, in the file of its name.
-void run(const ScatterJob& job, const TablePlan& plan, Scratch scratch, const Context& context);
-void run(const ScatterJob& job, const OwnedPlan& plan, Scratch scratch, const Context& context);
-void run(const ScatterJob& job, const PartitionPlan& plan, Scratch scratch, const Context& context);
-void run(const ScatterJob& job, const SlabPlan& plan, Scratch scratch, const Context& context);
-void run(const ScatterJob& job, const AtomicPlan& plan, Scratch scratch, const Context& context);
-void run(const ScatterJob& job, const CountedPlan& plan, Scratch scratch, const Context& context);
-void run(const ScatterJob& job, const BinnedPlan& plan, Scratch scratch, const Context& context);
-void run(const ScatterJob& job, const SortedPlan& plan, Scratch scratch, const Context& context);
-void run(const ScatterJob& job, const SegmentPlan& plan, Scratch scratch, const Context& context);
-
 // Sets *flag if an index is bad, and reports nothing.
 void flag_bad_index(const ScatterIndex& index, int32_t* flag, const Context& context);
 
-template <typename Word>
-struct SortedPairs {
-  Word *keys, *payloads;
-  Word* spare[3];  // two or three arrays as long, which are free for other uses
-};
-
-// The keys and numbers of the updates, in the order of the keys' leading byte. A bad index sets
-// *flag, which the caller has cleared.
-SortedPairs<uint32_t> sort_roughly(const ScatterIndex& index, const SortLayout& layout,
-                                   Scratch scratch, int32_t* flag, const Context& context);
-
-// out = self.
+// Copies job.self to job.out, unless they are the same.
 void copy_target(const ScatterJob& job, const Context& context);
 
 }  // namespace torchops::cuda

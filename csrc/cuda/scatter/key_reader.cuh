@@ -26,7 +26,8 @@ struct Batch {
   __device__ __forceinline__ int distance(int i) const { return lesser(i * step, count - 1); }
 };
 
-// Spelled out, because the compiler would hoist the widening and multiply in 64 bits.
+// first + steps × step_bytes. In PTX, because the compiler would hoist the widening and multiply in
+// 64 bits.
 template <typename T>
 __device__ __forceinline__ T* advance(T* first, int steps, int step_bytes) {
   T* address;
@@ -126,8 +127,8 @@ class KeyReader {
 
   struct InOneRow {
     const KeyReader& reader;
-    int64_t offset;  // of update 0, were the row that long
-    int64_t base;
+    int64_t offset;  // update u has its index value at offset + u × length_stride
+    int64_t base;    // the key of slot 0 in this row, less the origin
 
     template <typename Key, int kCount>
     __device__ __forceinline__ bool read(const Batch& batch, Key (&keys)[kCount]) const {
@@ -190,8 +191,8 @@ class KeyReader {
  private:
   template <typename Word>
   struct Place {
-    Word offset;  // in the index
-    Word base;    // the key, were the index 0
+    Word offset;  // of the update's value in the index
+    Word base;    // the key that an index value of 0 would give
   };
 
   // Word is int64_t, or uint32_t if fits_32_bits_.

@@ -3,7 +3,8 @@
 // depends on another, so a small call is one launch without scratch.
 //
 // Chosen for small calls, where each block reads the whole index, and for an index with many
-// outer rows, where a block reads only its own.
+// outer rows, where a block reads only its own. Only the latter needs scratch: one flag.
+#include "cuda/scatter/owned_plan.h"
 #include "cuda/scatter/shared_table.cuh"
 
 namespace torchops::cuda {
@@ -130,7 +131,7 @@ __global__ __launch_bounds__(kTableThreads,
 
 void run(const ScatterJob& job, const OwnedPlan& plan, Scratch scratch, const Context& context) {
   // Where no block sees the whole index, the caller's target needs it checked first. A new output
-  // can be spoilt afterwards, which saves reading it twice.
+  // can be filled with NaN afterwards, which saves reading it twice.
   int32_t* flag = plan.scans_all ? nullptr : scratch.at<int32_t>(0);
   if (flag != nullptr) scratch.clear(sizeof(int32_t), context);
   if (flag != nullptr && job.in_place) flag_bad_index(job.index, flag, context);

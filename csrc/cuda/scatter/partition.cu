@@ -1,9 +1,11 @@
-// Many narrow slots. The elements are sorted into chunks (chunks.cuh), and a block accumulates one
+// The elements are sorted into chunks (chunks.cuh), and a block accumulates one
 // tile at a time in its table. The parts of a heavy tile merge in a pool of totals.
 //
 // Chosen when rows are narrow, the outputs fill at most kMaxTiles tiles, and most get updates.
+// Needs scratch for a copy of each element with its cell number, and for the pool.
 #include "cuda/common/staged_launch.cuh"
 #include "cuda/scatter/chunks.cuh"
+#include "cuda/scatter/partition_plan.h"
 #include "cuda/scatter/shared_table.cuh"
 
 namespace torchops::cuda {
@@ -113,7 +115,7 @@ __device__ __forceinline__ void accumulate_share(const ScatterJob& job, const Ce
   table.write_results(cells, locate, old_values);
 }
 
-// A block takes its turns of the heavy tiles' parts, and then of the other tiles.
+// The blocks share out the parts of the heavy tiles first, and then the other tiles.
 template <typename Cell>
 __global__ __launch_bounds__(kTableThreads,
                              1) void accumulate_tiles(const __grid_constant__ ScatterJob job,

@@ -2,10 +2,11 @@
 // `partition` is run as several, a slab of rows at a time and in the same scratch. The whole index
 // is checked first, since one slab writes before the next is read.
 //
-// Chosen for a full index whose rows are too long for `owned`.
+// Chosen for a full index whose rows are too long for `owned`. Needs one slab's scratch.
 #include "core/problem/scatter_parts.h"
+#include "cuda/scatter/index_checks.h"
 #include "cuda/scatter/job.cuh"
-#include "cuda/scatter/scatter.h"
+#include "cuda/scatter/slabs_plan.h"
 
 namespace torchops::cuda {
 

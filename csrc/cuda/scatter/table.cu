@@ -1,4 +1,4 @@
-// Few slots. Each block accumulates a share of the updates into its own table of every output.
+// Each block accumulates a share of the updates into its own table of every output.
 // The tables merge into totals, which the last block to finish rounds.
 //
 // A warp takes whole rows, one column for each lane. Where there is room, each of its rows has
@@ -6,7 +6,9 @@
 // is skewed.
 //
 // Chosen when the outputs fit in shared memory and the call is too large for `owned`.
+// Needs scratch for one table of totals.
 #include "cuda/scatter/shared_table.cuh"
+#include "cuda/scatter/table_plan.h"
 
 namespace torchops::cuda {
 namespace {

@@ -2,8 +2,8 @@
 // Place is uint32_t if segments.fits_32_bits, else int64_t.
 #pragma once
 
-#include "cuda/scatter/geometry.h"
 #include "cuda/scatter/key_reader.cuh"
+#include "cuda/segment/plan.h"
 
 namespace torchops::cuda {
 

@@ -3,14 +3,29 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/problem/thresholds.h"
-#include "cuda/scatter/geometry.h"
-
 namespace torchops {
 namespace {
 
 using namespace geometry;
-using namespace thresholds;
+
+// Cutoffs, set on an H100 with `./dev sweep --family scatter`.
+
+// One thread walks a short group, so the limit grows with the time that the whole call takes.
+constexpr int64_t kMinShortRows = 32;
+constexpr int64_t kMaxShortRows = 256;
+// A block's share of a long group, for each of its threads: enough to repay merging. Less in a
+// small call, which waits for its longest thread, and more where the partial sums would not fit.
+constexpr int64_t kMinChunkRowsPerThread = 16;
+constexpr int64_t kChunkRowsPerThread = 64;
+constexpr int64_t kMaxChunkRowsPerThread = 256;
+// Partial sums may take this much scratch, or as much as the order of the updates.
+constexpr int64_t kPartialBytes = 512 << 10;
+// With fewer updates, a block redoes any unproved sum alone, which saves a launch.
+constexpr int64_t kRedoMinUpdates = 1 << 15;
+// Rows that are not aligned are read several columns to a thread from here. Narrower ones would
+// waste most of each sector, and fewer would leave multiprocessors idle.
+constexpr int64_t kSpacedMinWidth = 24;
+constexpr int64_t kSpacedMinElements = 1 << 19;
 
 bool offsets_fit_32_bits(const ScatterProblem& problem) {
   const int64_t stride = std::max(
@@ -113,7 +128,15 @@ SegmentPlan plan_segments(const ScatterProblem& problem, DeviceLimits limits, bo
 }
 
 int segment_launches(const ScatterProblem& problem, const SegmentPlan& plan) {
-  return 1 + (plan.redoes ? 1 : 0) + (plan.sparse && !problem.in_place ? 1 : 0);
+  return 1 + (plan.redoes ? 1 : 0) + (plan.sparse ? copy_launches(problem) : 0);
+}
+
+MaybePlanned<SegmentPlan> plan_grouped(const ScatterProblem& problem, DeviceLimits limits,
+                                       When /*when*/) {
+  ScratchLayout scratch;
+  const SegmentPlan plan = plan_segments(problem, limits, false, problem.index.keys(), scratch);
+  // The first launch clears the scratch.
+  return {{plan, 1 + enlist_launches(plan) + segment_launches(problem, plan), scratch.bytes()}};
 }
 
 }  // namespace torchops

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/scatter/job.cuh"
+#include "cuda/segment/plan.h"
 
 namespace torchops::cuda {
 

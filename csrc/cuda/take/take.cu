@@ -1,8 +1,8 @@
 // Copies rows of a table, in the widest units that their alignment allows. Unlike ATen's gather,
-// it survives a bad index. A table that is read several times over, from beyond the cache, is read
-// roughly in order instead, and the rows are written at random.
-#include "cuda/scatter/job.cuh"
-#include "cuda/scatter/scatter.h"
+// it survives a bad index. If a table larger than the cache is read several times over, the index
+// is roughly sorted first, so that the reads stay in the cache and the writes are random instead.
+#include "cuda/group/sorted.cuh"
+#include "cuda/take/take.h"
 
 namespace torchops::cuda {
 namespace {
@@ -22,7 +22,7 @@ struct RowCopy {
   int strip_width, block_rows;
   unsigned blocks_per_strip;
   uint64_t poison[2];
-  SortedPairs<uint32_t> sorted;  // if any, and void once *unsorted is set
+  SortedPairs<uint32_t> sorted;  // optional; ignored if a bad index has set *unsorted
   const int32_t* unsorted;
 };
 
@@ -175,8 +175,10 @@ void take(const TakeProblem& problem, const TakePlan& plan, void* scratch, const
   const Scratch memory(scratch);
   auto* flag = memory.at<int32_t>(0);
   memory.clear(sizeof(int32_t), context);
-  copy_in_units(problem, sort_roughly(problem.index, *plan.sort, memory, flag, context), flag,
-                context);
+  copy_in_units(
+      problem,
+      sort_roughly(problem.index, geometry::kRoughSortBits, *plan.sort, memory, flag, context),
+      flag, context);
 }
 
 void copy_target(const ScatterJob& job, const Context& context) {

@@ -2,12 +2,11 @@
 
 #include "cpu/scatter/scatter.h"
 #include "cuda/scatter/scatter.h"
-#include "cuda/scatter/strategies.h"
 #include "ops/runtime/allocation.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/index_error.h"
-#include "ops/runtime/routing.h"
 #include "ops/scatter/row_matrix.h"
+#include "ops/scatter/scatter.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -49,12 +48,7 @@ at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const RowTerms& terms,
       .weights = terms.weights.defined() ? terms.weights.const_data_ptr() : nullptr,
       .source_limit = source_op != nullptr ? table.size(0) : 0,
       .source_op = source_op};
-  CudaCall call(table.device());
-  if constexpr (kWithCuda) {
-    const ScatterPlan plan = plan_by_grouping(problem, call.context().limits, forced_strategy());
-    cuda::scatter(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
-  }
-  call.finish();
+  run_scatter(problem, table.device());
   return out;
 }
 

@@ -2,6 +2,11 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "core/problem/deposit_plan.h"
+#include "cpu/reduce/strategies.h"
+#include "cpu/scatter/scatter.h"
+#include "cuda/reduce/strategies.h"
+#include "cuda/scatter/plan.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/direct_calls.h"
 #include "ops/runtime/routing.h"
@@ -13,6 +18,27 @@ PYBIND11_MODULE(_C, module) {
   module.attr("with_cuda") = ops::kWithCuda;
   if (PyModule_AddFunctions(module.ptr(), ops::direct_calls()) != 0) throw py::error_already_set();
 
+  // The family, the device, the name and the needs served of every strategy.
+  module.def("strategies", [] {
+    py::list rows;
+    const auto add = [&](const char* family, const char* device, const StrategyList& table) {
+      for (const StrategyInfo& strategy : table) {
+        py::list served;
+        for (size_t bit = 0; bit < needs::kNames.size(); ++bit) {
+          if ((strategy.serves >> bit & 1U) != 0) served.append(needs::kNames[bit]);
+        }
+        rows.append(py::make_tuple(family, device, strategy.name, served));
+      }
+    };
+    add("scatter", "cpu", cpu::scatter_strategies());
+    add("scatter", "cuda", scatter_strategies());
+    add("reduce", "cpu", cpu::reduce_strategies());
+    add("reduce", "cuda", reduce_strategies());
+    add("deposit", "cpu", deposit_strategies());
+    add("deposit", "cuda", deposit_strategies());
+    return rows;
+  });
+  module.def("forced_runs", &ops::forced_runs);
   module.def("force_strategy", &ops::force_strategy);
   module.def("forced_strategy", &ops::forced_strategy);
   module.def("begin_explaining", &ops::begin_explaining);

@@ -2,10 +2,10 @@
 
 #include <ATen/TensorIterator.h>
 
-#include "core/problem/thresholds.h"
 #include "cuda/common/transpose.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/dtype.h"
+#include "ops/runtime/rearrange_thresholds.h"
 
 namespace torchops::ops {
 namespace {

@@ -9,6 +9,8 @@ namespace torchops::ops {
 namespace {
 
 std::atomic<const std::string*> forced_name{nullptr};
+std::mutex runs_mutex;
+std::map<std::string_view, int64_t> runs_while_forced;  // Strategies have static names.
 thread_local bool explaining = false;
 thread_local std::optional<PlanSummary> explained;
 
@@ -27,8 +29,19 @@ void force_strategy(const std::string& name) {
   forced_name.store(&*names.insert(name).first, std::memory_order_release);
 }
 
+std::map<std::string_view, int64_t> forced_runs() {
+  const std::scoped_lock lock(runs_mutex);
+  return runs_while_forced;
+}
+
 bool explain_only(const PlanSummary& plan) {
-  if (!explaining) return false;
+  if (!explaining) {
+    if (!forced_strategy().empty()) {
+      const std::scoped_lock lock(runs_mutex);
+      ++runs_while_forced[plan.strategy];
+    }
+    return false;
+  }
   const PlanSummary earlier = explained.value_or(PlanSummary{});
   explained = {plan.strategy, earlier.launches + plan.launches,
                earlier.scratch_bytes + plan.scratch_bytes};

@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "core/problem/thresholds.h"
 #include "ops/runtime/int_arrays.h"
 #include "ops/runtime/rearrange.h"
+#include "ops/runtime/rearrange_thresholds.h"
 #include "ops/runtime/routing.h"
 
 namespace torchops::ops {

@@ -28,16 +28,8 @@ std::tuple<std::string, int64_t, int64_t> preview_scatter_plan(at::IntArrayRef s
   const DeviceLimits limits{static_cast<int>(device[0]), static_cast<int>(device[1]),
                             static_cast<int>(device[2])};
   const ScatterPlan plan = plan_scatter(problem, limits, forced_strategy());
-  const int shared_bytes = std::visit(
-      [](const auto& strategy) {
-        if constexpr (requires { strategy.shared_bytes; }) {
-          return strategy.shared_bytes + geometry::kReservedSharedBytes;
-        } else if constexpr (requires { strategy.slab; }) {
-          return strategy.slab.shared_bytes + geometry::kReservedSharedBytes;
-        }
-        return 0;
-      },
-      plan.strategy);
+  const int shared_bytes =
+      plan.shared_bytes ? *plan.shared_bytes + geometry::kReservedSharedBytes : 0;
   return {std::string(plan.summary.strategy), plan.summary.scratch_bytes, shared_bytes};
 }
 

@@ -1,7 +1,7 @@
 // Adds updates, in the order they come, to a table with a lane for each element of the target.
 // Several threads each fill their own table from a run of the updates; the tables are merged in
 // order. Sums that stay unproved are redone by another pass.
-#include "cpu/scatter/tables.h"
+#include "cpu/scatter/table.h"
 
 #include <algorithm>
 
@@ -227,7 +227,7 @@ bool run_tables(const ScatterProblem& problem, std::span<Table> tables) {
                        [&](auto reducer) { return TableScatter(problem, reducer, tables).run(); });
 }
 
-bool scatter_tables(const ScatterProblem& problem, int workers) {
+bool scatter_table(const ScatterProblem& problem, int workers) {
   std::vector<Table> tables(workers);
   return run_tables(problem, tables);
 }

@@ -1,0 +1,10 @@
+// The names in the table of plan.cpp.
+#pragma once
+
+#include "core/problem/strategy.h"
+
+namespace torchops {
+
+StrategyList reduce_strategies();
+
+}  // namespace torchops
