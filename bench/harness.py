@@ -25,17 +25,27 @@ CPU_REQUIRED = 0.3
 
 
 class Rival:
-    def __init__(self, call, options, mode=contextlib.nullcontext):
-        self.call = call
-        self.mode = mode
-        with mode():
-            self.scratch = timing.run_with_scratch(call, options.device)[1]
-            self.batches, self.calls, trial = timing.schedule(call, options.budget_ms)
+    """Times `call` by the batch, under the context manager `mode`.
+
+    A call that took `known_micros` is not run again. With `rewarms`, an untimed call comes before
+    each batch, since the rival before has left the caches cold.
+    """
+
+    def __init__(
+        self, call, budget_ms, mode=contextlib.nullcontext, *, rewarms=False, known_micros=None
+    ):
+        self.call, self.mode, self.rewarms = call, mode, rewarms
+        self.batches, self.calls, trial = 1, 1, known_micros
+        if known_micros is None:
+            with mode():
+                self.batches, self.calls, trial = timing.schedule(call, budget_ms)
         self.times = [trial] if self.batches == 1 else []
 
     def run_batch(self):
         if len(self.times) < self.batches:
             with self.mode():
+                if self.rewarms:
+                    self.call()
                 self.times.append(timing.batch_micros(self.call, self.calls))
 
     def micros(self):
@@ -85,14 +95,22 @@ class Comparison:
 
         defaults = {"torch": default} if callable(default) else default or {}
         calls = defaults | (peers or {})
-        rivals = {label: Rival(call, self.options) for label, call in calls.items()}
+        rivals, scratch_of = {}, {"torchops": scratch}
+
+        def add_rival(label, call, mode=contextlib.nullcontext):
+            with mode():
+                scratch_of[label] = timing.run_with_scratch(call, device)[1]
+            rivals[label] = Rival(call, self.options.budget_ms, mode)
+
+        for label, call in calls.items():
+            add_rival(label, call)
         if deterministic and device == "cuda" and not self.options.no_deterministic:
-            rivals["deterministic"] = Rival(deterministic, self.options, timing.torch_deterministic)
+            add_rival("deterministic", deterministic, timing.torch_deterministic)
 
         row = Row(name or self.name, group or self.group, device, self._time(ours, rivals.values()))
         row.strategy = strategy
         row.floor = floor_bytes and floor_bytes / self.bytes_per_micro
-        row.scratch = {"torchops": scratch} | {label: r.scratch for label, r in rivals.items()}
+        row.scratch = scratch_of
         row.default = {label: rivals[label].micros() for label in defaults}
         row.peers = {label: rivals[label].micros() for label in peers or {}}
         if "deterministic" in rivals:

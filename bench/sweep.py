@@ -7,28 +7,23 @@ import itertools
 import json
 import math
 import random
-import statistics
 import time
 from collections import Counter
 from pathlib import Path
 
 import inputs
 import torch
+from harness import Rival
 from report import figure
 
 import torchops
-from torchops._routing import force_strategy
+from torchops._routing import force_strategy, strategies
 from torchops._tools import timing
 
 detops = torch.ops.detops
 
-# A name that does not apply to a case, or to the device, is passed over.
-STRATEGIES = [
-    *("table", "owned", "partition", "slabs", "atomic", "counted", "binned", "sorted"),  # CUDA
-    *("tables", "slices", "partitioned", "hashed", "grouped"),  # CPU
-    *("short_rows", "rows", "split_rows", "columns", "split_columns", "strided", "split_strided"),
-    "short_columns",
-]
+# The reference of the tests, which no planner chooses.
+NEVER_CHOSEN = {"exact"}
 WIDTHS = [1, 3, 7, 33, 100, 1000]
 DTYPES = ["float32"] * 4 + ["float16", "bfloat16", "float64", "int32", "int64"]
 DRAWS = {
@@ -106,60 +101,49 @@ def as_bytes(result):
     return torch.cat([part.contiguous().view(-1).view(torch.uint8) for part in parts])
 
 
-class Contender:
-    """Times `call` under the context manager `mode`. `keep` sees its first result."""
-
-    def __init__(self, call, mode, budget_ms, keep=lambda result: None):
-        self.call, self.mode, self.calls = call, mode, 0
-        with mode():
-            start = timing.clock()
-            result = call()
-            self.batches = [(timing.clock() - start) * 1e6]
-            keep(result)
-            del result
-            if self.batches[0] > SLOW_MICROS:
-                return
-            batches, calls, trial = timing.schedule(call, budget_ms)
-        self.batches, self.calls = ([trial], 0) if batches == 1 else ([], calls)
-
-    def take_turn(self):
-        if self.calls:
-            with self.mode():
-                self.call()  # The last contender has left the caches cold.
-                self.batches.append(timing.batch_micros(self.call, self.calls))
+def contender(call, mode, budget_ms, keep=lambda result: None):
+    """A Rival whose first result `keep` sees. A slow call is made only that once."""
+    with mode():
+        start = timing.clock()
+        result = call()
+        micros = (timing.clock() - start) * 1e6
+        keep(result)
+        del result
+    known_micros = micros if micros > SLOW_MICROS else None
+    return Rival(call, budget_ms, mode, rewarms=True, known_micros=known_micros)
 
 
 def micros_in_turns(contenders):
     """Small calls are bound by the host, whose speed drifts by more than their differences."""
     for _ in range(timing.BATCHES):
-        for contender in contenders.values():
-            contender.take_turn()
-    return {name: statistics.median(c.batches) for name, c in contenders.items()}
+        for rival in contenders.values():
+            rival.run_batch()
+    return {name: rival.micros() for name, rival in contenders.items()}
 
 
-def measure(case, arguments, stock, options):
+def measure(family, case, arguments, stock, options):
     op = case["op"]
     call = functools.partial(getattr(detops, op), *arguments)
     chosen = torchops.explain(op, *arguments).strategy
     results, disagree, contenders, scratch = [], [], {}, {}
-    for name in dict.fromkeys([chosen, *STRATEGIES]):
+    for name in dict.fromkeys([chosen, *strategies(family, options.device)]):
         mode = functools.partial(force_strategy, "" if name == chosen else name)
         with mode():
             plan = torchops.explain(op, *arguments)
-        if plan.strategy != name:
+        if plan.strategy != name or name in NEVER_CHOSEN:
             continue
         if op.endswith("_"):
             arguments[0].zero_()
-        contenders[name] = Contender(
+        contenders[name] = contender(
             call, mode, options.budget_ms, lambda result: results.append(as_bytes(result))
         )
         scratch[name] = plan.scratch_bytes
         if name != chosen and not torch.equal(results.pop(), results[0]):
             disagree.append(name)
-    contenders["torch"] = Contender(stock, contextlib.nullcontext, options.budget_ms)
+    contenders["torch"] = contender(stock, contextlib.nullcontext, options.budget_ms)
     if options.device == "cuda" and op.startswith("scatter"):  # Elsewhere the modes are one.
         with contextlib.suppress(torch.OutOfMemoryError):
-            contenders["deterministic"] = Contender(
+            contenders["deterministic"] = contender(
                 stock, timing.torch_deterministic, options.budget_ms
             )
     times = micros_in_turns(contenders)
@@ -217,7 +201,7 @@ def sweep(family, options, log):
         torch.manual_seed(number)
         draw = random.Random(f"{family} {options.seed} {number}")
         made = FAMILIES[family](draw, int(options.elements), options.device)
-        record = {"family": family, "number": number, **measure(*made, options)}
+        record = {"family": family, "number": number, **measure(family, *made, options)}
         print(json.dumps(record), file=log, flush=True)
         yield record
         if time.monotonic() > deadline:

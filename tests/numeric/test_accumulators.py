@@ -16,11 +16,11 @@ from exact import (
     assert_same_bytes,
     make_data,
 )
+from forcing import must_run
 from rounding_edges import reduce_columns, threads, tie_case
 from scatter_reference import name_of, reference_scatter
 
 import torchops
-from torchops._routing import force_strategy
 
 ROUTES = ["tables", "narrow", "partitioned", "hashed", "grouped", "exact"]
 floats = pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
@@ -68,7 +68,7 @@ def test_merged_sums_of_every_kind_of_data(dtype, reduce, strategy):
     for kind in DATA_KINDS:
         case, expected = long_case(dtype, reduce, kind)
         for thread_count in (1, 2, 5):
-            with threads(thread_count), force_strategy(strategy):
+            with threads(thread_count), must_run(strategy):
                 assert_same_bytes(torchops.det_scatter(*case), expected)
 
 
@@ -136,7 +136,7 @@ def test_the_planner_on_each_side_of_its_thresholds(strategy, slots, index_shape
     arguments = (target, -2, index, torch.randn(index.shape), reduce)
     with threads(1):
         assert torchops.explain("det_scatter", *arguments).strategy == strategy
-    with force_strategy("exact"):
+    with must_run("exact"):
         expected = torchops.det_scatter(*arguments)
     assert_same_bytes(torchops.det_scatter(*arguments), expected)
 

@@ -6,12 +6,12 @@ import pytest
 import torch
 from exact import FLOATS, assert_same_bytes, bits_of, make_data
 from exact_columns import column_sums
+from forcing import must_run
 from reduce_reference import check, run, strategy_of
 from rounding_edges import threads, tie_case
 from scatter_reference import make_index, name_of, reference_scatter
 
 import torchops
-from torchops._routing import force_strategy
 
 detops = torch.ops.detops
 floats = pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
@@ -78,7 +78,7 @@ def test_a_single_update(dtype, strategy):
     target, src = (row.view(-1, 10) for row in pairs)
     index = torch.arange(len(src))[:, None].expand_as(src)
     expected = reference_scatter(target, 0, index, src)
-    with force_strategy(strategy):
+    with must_run(strategy):
         assert_same_bytes(detops.scatter_add(target, 0, index, src), expected)
         assert_same_bytes(detops.scatter_add_(target, 0, index, src), expected)
 
@@ -104,7 +104,7 @@ def test_scalar_scatters(thread_count, updates, slots, strategy, pattern):
     )
     for reduce in ("sum", "amax"):
         arguments = (torch.linspace(-1, 1, slots), 0, index, src, reduce)
-        with force_strategy("exact"):
+        with must_run("exact"):
             expected = torchops.det_scatter(*arguments)
         with threads(thread_count):
             assert torchops.explain("det_scatter", *arguments).strategy == strategy
@@ -125,7 +125,7 @@ def test_scratch_and_results_large_enough_for_huge_pages(slots):
     index = torch.arange(2**22 + 8) * 7 % slots
     arguments = (torch.zeros(slots), 0, index, torch.ones(1).expand(len(index)))
     expected = torch.bincount(index, minlength=slots).float()
-    with force_strategy("partitioned"):
+    with must_run("partitioned"):
         assert torchops.explain("scatter_add", *arguments).scratch_bytes > 2**25
         assert_same_bytes(detops.scatter_add(*arguments), expected)
 
@@ -137,7 +137,7 @@ def test_table_rows_of_every_layout(dtype, width):
     target, src = make_data((7, width), dtype), make_data((520, width), dtype, "ties")
     expected = reference_scatter(target, 0, index, src)
     for view in (src, src.repeat(1, 2)[:, :width], src.T.contiguous().T):
-        with force_strategy("tables"):
+        with must_run("tables"):
             assert_same_bytes(detops.scatter_add(target, 0, index, view), expected)
 
 

@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 from exact import FLOATS, assert_same_bytes, bits_of, exact_sum, make_data, tensor_of
+from forcing import must_run
 from reduce_reference import check, unprovable
 from rounding_edges import reduce_columns, threads, tie_case
 from scatter_reference import name_of, reference_scatter
 
 import torchops
-from torchops._routing import force_strategy
 
 WIDE_FLOATS = FLOATS[1:]  # An interval proves nearly every sum of float16.
 floats = pytest.mark.parametrize("dtype", WIDE_FLOATS, ids=name_of)
@@ -34,7 +34,7 @@ def test_buried_ties(dtype, reduce, pairs):
     expected = tensor_of([exact_sum(column, dtype, count) for column in terms.T.tolist()], dtype)
     for x, dim in [(terms, 0), (terms.T.contiguous(), 1)]:
         for strategy in ("rows", "split_rows", "columns", "split_columns"):
-            with force_strategy(strategy):
+            with must_run(strategy):
                 assert_same_bytes(torchops.reduce_axis(x, dim, reduce), expected)
     for route in ("tables", "partitioned", "hashed", "grouped"):
         for include_self in (False, True):
@@ -95,7 +95,7 @@ def test_in_place_onto_zeros_and_nans_that_may_be_kept(dtype, reduce, strategy):
     bits_of(target)[:, 1::4] = -1
     index = torch.zeros(len(src), 1, dtype=torch.int64).expand_as(src)
     expected = reference_scatter(target, 0, index, src, reduce)
-    with force_strategy(strategy):
+    with must_run(strategy):
         assert_same_bytes(torch.ops.detops.det_scatter_(target, 0, index, src, reduce), expected)
 
 
@@ -108,10 +108,10 @@ def test_one_pool_and_a_pool_for_each_range(dtype, reduce, slots, width):
     src = torch.cat([noise, make_data(noise.shape, dtype, "special")[:50], -noise])
     index = torch.cat([rows, rows[:50], rows]).expand_as(src)
     arguments = (make_data((slots, width), dtype), 0, index, src, reduce)
-    with force_strategy("exact"):
+    with must_run("exact"):
         expected = torchops.det_scatter(*arguments)
     for thread_count in (1, 3):
-        with threads(thread_count), force_strategy("tables"):
+        with threads(thread_count), must_run("tables"):
             assert_same_bytes(torchops.det_scatter(*arguments), expected)
 
 
@@ -122,6 +122,6 @@ def test_a_pool_on_each_side_of_four_megabytes(slots):
     small = make_data((1, slots), torch.float32)
     src = torch.cat([noise, small, -noise]).flatten()
     index = torch.arange(len(src)) % slots
-    with threads(1), force_strategy("tables"):
+    with threads(1), must_run("tables"):
         result = torch.ops.detops.scatter_add(torch.zeros(slots), 0, index, src)
     assert_same_bytes(result, small[0])

@@ -40,13 +40,13 @@ def test_a_bad_index_leaves_the_target_unchanged(device, strategy, dtype, reduce
             assert_same_bytes(target, before)
 
 
-@routes()
-@pytest.mark.parametrize(
-    ("shape", "dim", "slots"), [((80, 300), 1, 64), ((300, 9), 0, 64), ((40,), 0, 100_000)], ids=str
-)
-def test_a_bad_index_in_one_row_leaves_all_unchanged(
-    device, strategy, dtype, reduce, shape, dim, slots
-):
+@routes(outer_rows=True)
+def test_a_bad_index_in_one_row_leaves_all_unchanged(device, strategy, dtype, reduce):
+    for shape, dim, slots in [((80, 300), 1, 64), ((300, 9), 0, 64), ((40,), 0, 100_000)]:
+        check_a_bad_last_index(device, strategy, shape, dim, slots)
+
+
+def check_a_bad_last_index(device, strategy, shape, dim, slots):
     index = make_index(shape, slots).to(device)
     index.view(-1)[-1] = slots
     target = torch.zeros(*shape[:dim], slots, *shape[dim + 1 :], device=device)

@@ -6,10 +6,10 @@ import math
 import pytest
 import torch
 from exact import BITS, COMPUTED_NAN, FLOATS, assert_same_bytes, bits_of, make_data, tensor_of
+from forcing import must_run
 from scatter_reference import make_index, reference_scatter, routes
 
 import torchops
-from torchops._routing import force_strategy
 
 INF, NAN = math.inf, math.nan
 f16, bf16, f32, f64 = FLOATS
@@ -19,8 +19,7 @@ def into_one_slot(device, strategy, dtype, reduce, old, terms, include_self=True
     target, src = (tensor_of(values, dtype).to(device) for values in ([old], terms))
     index = torch.zeros(len(terms), dtype=torch.int64, device=device)
     arguments = (target, 0, index, src, reduce)
-    with force_strategy(strategy):
-        assert strategy in ("auto", torchops.explain("det_scatter", *arguments).strategy)
+    with must_run(strategy):
         return torchops.det_scatter(*arguments, include_self=include_self)
 
 
@@ -94,7 +93,7 @@ def test_nan_payloads_are_kept_or_made_canonical(device, strategy, dtype, reduce
     largest, smallest = torch.finfo(dtype).max, torch.finfo(dtype).tiny
     index = torch.tensor([1, 1, 2, 2, 2, 2, 3], device=device)
     src = tensor_of([2, -2, largest, smallest, -largest, -smallest, 1], dtype).to(device)
-    with force_strategy(strategy):
+    with must_run(strategy):
         result = torchops.scatter_add(target, 0, index, src)
     assert bits_of(result).tolist() == [payload, payload, payload, computed]
 
@@ -103,7 +102,7 @@ def test_nan_payloads_are_kept_or_made_canonical(device, strategy, dtype, reduce
 def test_an_integer_mean_floors_the_wrapped_sum(device, strategy, dtype, reduce):
     index = torch.tensor([0, 0, 1, 1], device=device)
     src = torch.tensor([-3, -4, 100, 100], dtype=dtype, device=device)
-    with force_strategy(strategy):
+    with must_run(strategy):
         result = torchops.det_scatter(src.new_zeros(2), 0, index, src, reduce, include_self=False)
     assert result.tolist() == [-4, -28]
 
@@ -112,7 +111,7 @@ def test_an_integer_mean_floors_the_wrapped_sum(device, strategy, dtype, reduce)
 def test_shuffled_updates_give_the_same_bits(device, strategy, dtype, reduce):
     target, src = (make_data((rows, 3), dtype, "cancelling").to(device) for rows in (11, 5_000))
     index = make_index((5_000, 1), 11, "skewed").to(device)
-    with force_strategy(strategy):
+    with must_run(strategy):
         first, second = (
             torchops.det_scatter(target, 0, index[order].expand(-1, 3), src[order], reduce)
             for order in (torch.arange(5_000), torch.randperm(5_000))
@@ -133,7 +132,7 @@ def test_long_groups_that_cancel_in_few_or_many_columns(dtype, hard_columns, pai
         rows = torch.cat([torch.randint(3, (pairs,)).repeat(2), torch.arange(3)])
     terms[:, hard_columns:], left[:, hard_columns:] = 1, 1
     src = torch.cat([terms, -terms, left])
-    with force_strategy("counted"):
+    with must_run("counted"):
         result = torchops.scatter_add(torch.zeros_like(left), 0, rows[:, None].expand_as(src), src)
     assert_same_bytes(result, left)
 
@@ -154,7 +153,7 @@ def check_many_largest_values(device, strategy, half):
     src[half] = 2.0**-149
     src[half + 1 :].neg_()
     index = torch.zeros(1, dtype=torch.int32, device=device).expand(len(src))
-    with force_strategy(strategy):
+    with must_run(strategy):
         assert torchops.scatter_add(src.new_zeros(1), 0, index, src).item() == 2.0**-149
 
 
@@ -166,7 +165,7 @@ def test_flush_to_zero_does_not_reach_the_kernels(device, strategy, dtype, reduc
     doubled = reference_scatter(target, 0, index, src * 2)
     torch.set_flush_denormal(True)
     try:
-        with force_strategy(strategy):
+        with must_run(strategy):
             result = torchops.scatter_add(target, 0, index, src)
             with_alpha = torchops.index_add(target, 0, index, src, alpha=2)
     finally:

@@ -154,7 +154,7 @@ def check_cases(cases, device, strategy, dtype, reduce, reference):
         arguments = (placed(target, device, case.shape.misaligned), 1, index, src, reduce)
         with force_strategy(strategy):
             plan = torchops.explain(name, *arguments, include_self=case.include_self)
-            if strategy not in ("auto", plan.strategy):
+            if strategy not in ("", plan.strategy):
                 continue
             result = getattr(detops, name)(*arguments, include_self=case.include_self)
         ran += 1
@@ -167,7 +167,9 @@ def check_cases(cases, device, strategy, dtype, reduce, reference):
         pytest.fail(f"{len(failures)} of {ran} cases:\n" + "\n".join(failures[:6]), pytrace=False)
 
 
-@routes([*FLOATS, *COMPLEX, *INTEGERS, torch.uint16, torch.uint64, torch.bool], REDUCES)
+@routes(
+    [*FLOATS, *COMPLEX, *INTEGERS, torch.uint16, torch.uint64, torch.bool], REDUCES, outer_rows=True
+)
 def test_small_inputs_match_the_reference(device, strategy, dtype, reduce):
     kinds_per_shape = len(DATA_KINDS) if dtype in FLOATS and reduce in ("sum", "mean") else 1
     cases = cases_of(SMALL, dtype, reduce, kinds_per_shape)
@@ -177,7 +179,7 @@ def test_small_inputs_match_the_reference(device, strategy, dtype, reduce):
 LARGER_DTYPES = [*FLOATS, torch.complex64, torch.int8, torch.int16, torch.int32, torch.int64]
 
 
-@routes([*LARGER_DTYPES, torch.bool], REDUCES, ["cuda"])
+@routes([*LARGER_DTYPES, torch.bool], REDUCES, ["cuda"], outer_rows=True)
 def test_larger_inputs_match_the_cpu(device, strategy, dtype, reduce):
     kinds_per_shape = 4 if dtype in FLOATS and reduce == "sum" else 1
     cases = cases_of(LARGER, dtype, reduce, kinds_per_shape)
@@ -207,13 +209,13 @@ SANITIZED = [
 
 
 @pytest.mark.sanitize
-@routes([torch.float32, torch.float64, torch.int64], ["sum"], ["cuda"])
+@routes([torch.float32, torch.float64, torch.int64], ["sum"], ["cuda"], outer_rows=True)
 def test_every_kernel_of_sums(device, strategy, dtype, reduce):
     check_cases(SANITIZED, device, strategy, dtype, reduce, by_exact_strategy)
 
 
 @pytest.mark.sanitize
-@routes([torch.bfloat16, torch.int8], ["mean", "amax", "prod", "set"], ["cuda"])
+@routes([torch.bfloat16, torch.int8], ["mean", "amax", "prod", "set"], ["cuda"], outer_rows=True)
 def test_every_kernel_of_other_reductions(device, strategy, dtype, reduce):
     check_cases(SANITIZED[:-2], device, strategy, dtype, reduce, by_exact_strategy)
 
@@ -253,6 +255,6 @@ def test_thread_count_changes_no_bit(dtype, reduce):
     try:
         for count in (1, 2, 5):
             torch.set_num_threads(count)
-            check_cases(cases, "cpu", "auto", dtype, reduce, by_exact_strategy)
+            check_cases(cases, "cpu", "", dtype, reduce, by_exact_strategy)
     finally:
         torch.set_num_threads(threads)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from exact import raises_index_error
+from forcing import must_run
 from scatter_reference import routes
 
 import torchops
@@ -28,31 +29,47 @@ def test_src_past_2_31_elements(device, strategy, dtype, reduce):
     expected = src.new_zeros(7, width)
     expected[0] += src[0]
     expected[index[-1]] += src[-1]
+    # `partition` counts elements in 30 bits, so it takes only some of the columns.
+    for columns in (width, 8):
+        arguments = src.new_zeros(7, columns), 0, index, src[:, :columns]
+        if takes(strategy, "index_add", *arguments):
+            with must_run(strategy):
+                assert torch.equal(torchops.index_add(*arguments), expected[:, :columns])
+
+
+def takes(strategy, op, *arguments):
     with force_strategy(strategy):
-        result = torchops.index_add(torch.zeros_like(expected), 0, index, src)
-    assert torch.equal(result, expected)
+        return strategy in ("", torchops.explain(op, *arguments).strategy)
 
 
 @routes([torch.bfloat16], ["sum", "set"], ["cuda"])
-@pytest.mark.parametrize("width", [1, 64])
+@pytest.mark.parametrize("width", [1, 32])
 def test_target_past_2_31_elements(device, strategy, dtype, reduce, width):
-    check_large_target(device, strategy, dtype, reduce, width)
+    memory = torch.zeros(PAST, dtype=dtype, device=device)
+    # No table holds 2^31 outputs, but it does hold three rows that lie as far apart.
+    for target in (memory.view(-1, width), memory.as_strided((3, width), (2**30 + 2**10, 1))):
+        check_large_target(target, strategy, reduce)
+        target[0], target[-1] = 0, 0
+        assert not memory.any()
 
 
 @pytest.mark.parametrize("width", [1, 64])
 def test_target_past_2_31_elements_on_the_cpu(width):
-    check_large_target("cpu", "auto", torch.bfloat16, "sum", width)
-
-
-def check_large_target(device, strategy, dtype, reduce, width):
-    target = torch.zeros(PAST // width, width, dtype=dtype, device=device)
-    index = torch.tensor([len(target) - 1, 0, len(target) - 1], device=device)
-    src = torch.tensor([[1], [2], [4]], dtype=dtype, device=device).expand(3, width)
-    with force_strategy(strategy):
-        detops.det_scatter_(target, 0, index[:, None].expand(src.shape), src, reduce)
-    assert (target[0] == 2).all() and (target[-1] == (5 if reduce == "sum" else 4)).all()
+    target = torch.zeros(PAST // width, width, dtype=torch.bfloat16)
+    check_large_target(target, "", "sum")
     assert not target[1:-1].any()
-    assert torch.equal(detops._take(target, 0, index[:, None].expand(src.shape), ""), target[index])
+
+
+def check_large_target(target, strategy, reduce):
+    rows = torch.tensor([len(target) - 1, 0, len(target) - 1], device=target.device)
+    src = target.new_tensor([[1], [2], [4]]).expand(3, target.size(1))
+    index = rows[:, None].expand(src.shape)
+    if not takes(strategy, "det_scatter_", target, 0, index, src, reduce):
+        return
+    with must_run(strategy):
+        detops.det_scatter_(target, 0, index, src, reduce)
+    assert (target[0] == 2).all() and (target[-1] == (5 if reduce == "sum" else 4)).all()
+    assert torch.equal(detops._take(target, 0, index, ""), target[rows])
 
 
 @pytest.mark.cuda

@@ -244,6 +244,7 @@ def test_a_take_in_sorted_order_gives_the_same_rows(dtype, outer, length, slots,
     table = make_data((outer, slots, width), dtype).cuda()
     index = torch.randint(slots, (outer, length, 1), device="cuda").expand(-1, -1, width)
     with force_strategy("sorted"):
+        assert torchops.explain("_take", table, 1, index, "take").scratch_bytes > 0
         assert_same_bytes(detops._take(table, 1, index, "take"), table.gather(1, index))
 
 

@@ -10,9 +10,10 @@ import torch
 from exact import FLOATS, INTEGERS, assert_same_bytes, make_data
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scatter_reference import need_of
 
 from torchops import explain, raise_pending_errors
-from torchops._routing import force_strategy
+from torchops._routing import force_strategy, strategies
 
 # Multiprocessors, threads for each, and shared bytes for a block.
 H100 = (132, 2048, 232_448)
@@ -88,21 +89,20 @@ sizes = st.builds(
     st.sampled_from([H100, T4]),
 )
 def test_every_plan_fits_its_device(length, slots, width, outer, dtype, mean, device):
-    for strategy in (
-        "",
-        "table",
-        "owned",
-        "partition",
-        "slabs",
-        "atomic",
-        "counted",
-        "binned",
-        "sorted",
-    ):
+    for strategy in ("", *strategies("scatter", "cuda")):
         with force_strategy(strategy):
             chosen = plan(length, slots, width, outer=outer, dtype=dtype, mean=mean, on=device)
         assert chosen.shared <= device[2]
         assert 0 <= chosen.scratch <= 100 * outer * (length + slots) * width + 2**21
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int16, torch.int64, torch.bool], ids=str)
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_a_forced_strategy_is_taken_exactly_where_its_table_says(dtype, reduce):
+    for name, served in strategies("scatter", "cuda").items():
+        with force_strategy(name):
+            chosen = plan(300, 20, outer=3, dtype=dtype, mean=reduce == "mean")
+        assert (chosen.strategy == name) == ({"index", need_of(dtype, reduce)} <= served), name
 
 
 @pytest.mark.parametrize("width", [1, 128])
@@ -117,7 +117,7 @@ def test_the_plans_of_a_64_kb_device_run():
     script = """
 import torch, torchops
 from exact import assert_same_bytes, make_data
-from torchops._routing import force_strategy
+from torchops._routing import force_strategy, strategies
 
 ran = set()
 for dtype in (torch.float32, torch.float64):
@@ -126,7 +126,7 @@ for dtype in (torch.float32, torch.float64):
         rows = torch.randint(slots, (length, 1))
         expected = torchops.scatter_add(target, 0, rows.expand_as(src), src)
         arguments = target.cuda(), 0, rows.cuda().expand_as(src), src.cuda()
-        for strategy in ("table", "owned", "partition", "counted", "binned", "sorted"):
+        for strategy in strategies("scatter", "cuda"):
             with force_strategy(strategy):
                 ran.add((slots, torchops.explain("scatter_add", *arguments).strategy))
                 assert_same_bytes(torchops.scatter_add(*arguments), expected)

@@ -7,23 +7,15 @@ import torch
 from exact import assert_same_bytes, exact_sum, make_data, round_once, tensor_of, tree_product
 
 import torchops
-from torchops._routing import force_strategy
+from torchops._routing import force_strategy, strategies
 
 SUMS = ["sum", "nansum", "mean"]
 REDUCE_AXIS = [*SUMS, "prod", "amax", "amin", "any", "all"]
 ARGREDUCE = ["max", "min"]
+# Those that can be chosen among: a product has one strategy, which runs nothing else.
 STRATEGIES = {
-    "cpu": ["rows", "split_rows", "columns", "split_columns"],
-    "cuda": [
-        "short_rows",
-        "rows",
-        "split_rows",
-        "short_columns",
-        "columns",
-        "split_columns",
-        "strided",
-        "split_strided",
-    ],
+    device: [name for name in strategies("reduce", device) if name != "product_tree"]
+    for device in ("cpu", "cuda")
 }
 
 

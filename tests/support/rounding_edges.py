@@ -12,9 +12,9 @@ from exact import (
     round_once,
     tensor_of,
 )
+from forcing import must_run
 
 import torchops
-from torchops._routing import force_strategy
 
 
 @contextlib.contextmanager
@@ -36,8 +36,7 @@ def reduce_columns(terms, reduce, route, include_self):
         target, src = target.flatten(), src.flatten()
     strategy = "grouped" if route == "narrow" else route
     arguments = (target, 0, index, src, reduce)
-    with force_strategy(strategy):
-        assert torchops.explain("det_scatter", *arguments).strategy == strategy
+    with must_run(strategy):
         return torchops.det_scatter(*arguments, include_self=include_self).flatten()
 
 

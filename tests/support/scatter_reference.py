@@ -10,32 +10,17 @@ from typing import NamedTuple
 import pytest
 import torch
 from exact import BITS, bits_of, exact_sum, round_once, tensor_of, total, tree_product
+from forcing import skip_unless_it_ran
 from hypothesis import strategies as st
 
+from torchops._routing import strategies
+
 REDUCES = ["sum", "mean", "prod", "amax", "amin", "set"]
-TABLE_REDUCES = ["sum", "mean", "amax", "amin"]
-# The reductions that each strategy must be able to run. "auto" is the planner's own choice.
+# The strategies that take an index, with what they serve. "auto" is the planner's own choice.
 STRATEGIES = {
-    "cpu": {
-        "auto": REDUCES,
-        "tables": [*TABLE_REDUCES, "set"],
-        "slices": [*TABLE_REDUCES, "set"],
-        "partitioned": [*TABLE_REDUCES, "set"],
-        "hashed": [*TABLE_REDUCES, "set"],
-        "grouped": REDUCES,
-        "sorted": REDUCES,
-        "exact": REDUCES,
-    },
-    "cuda": {
-        "auto": REDUCES,
-        "table": TABLE_REDUCES,
-        "owned": TABLE_REDUCES,
-        "partition": TABLE_REDUCES,
-        "atomic": ["sum"],
-        "counted": [*TABLE_REDUCES, "set"],
-        "binned": [*TABLE_REDUCES, "set"],
-        "sorted": REDUCES,
-    },
+    device: {"auto": None}
+    | {name: served for name, served in strategies("scatter", device).items() if "index" in served}
+    for device in ("cpu", "cuda")
 }
 
 
@@ -43,30 +28,45 @@ def has_reduce(dtype, reduce):
     return not (dtype.is_complex and reduce in ("amax", "amin"))
 
 
-def has_dtype(strategy, dtype):
-    is_integer = not (dtype.is_floating_point or dtype.is_complex)
-    return strategy != "atomic" or (is_integer and dtype.itemsize >= 4)
+def need_of(dtype, reduce):
+    """What a scatter that includes its target needs from a strategy."""
+    if reduce == "set":
+        return "set"
+    if reduce in ("amax", "amin") or dtype == torch.bool:
+        return "extreme"
+    if reduce == "prod":
+        return "product"
+    if dtype.is_floating_point or dtype.is_complex:
+        return "float_sum"
+    return "plain_integer_sum" if reduce == "sum" and dtype.itemsize >= 4 else "integer_sum"
 
 
 def name_of(dtype):
     return str(dtype).removeprefix("torch.")
 
 
-def routes(dtypes=(torch.float32,), reduces=("sum",), devices=("cpu", "cuda")):
-    """Parametrizes a test by device, strategy, dtype and reduce; the strategy changes fastest."""
-    return pytest.mark.parametrize(
+def routes(dtypes=(torch.float32,), reduces=("sum",), devices=("cpu", "cuda"), outer_rows=False):
+    """Parametrizes a test by device, strategy, dtype and reduce; the strategy changes fastest.
+
+    The planner's own choice is the strategy "". Pass `outer_rows` if the test has an index with
+    several rows before its scattered dim, which is what `slabs` divides.
+    """
+    parametrize = pytest.mark.parametrize(
         ("device", "strategy", "dtype", "reduce"),
         [
             pytest.param(
-                *(device, strategy, dtype, reduce),
-                id=f"{device}-{strategy}-{name_of(dtype)}-{reduce}",
+                *(device, "" if name == "auto" else name, dtype, reduce),
+                id=f"{device}-{name}-{name_of(dtype)}-{reduce}",
                 marks=[pytest.mark.cuda] if device == "cuda" else [],
             )
             for device, dtype, reduce in itertools.product(devices, dtypes, reduces)
-            for strategy, served in STRATEGIES[device].items()
-            if reduce in served and has_reduce(dtype, reduce) and has_dtype(strategy, dtype)
+            for name, served in STRATEGIES[device].items()
+            if has_reduce(dtype, reduce)
+            and (name == "auto" or need_of(dtype, reduce) in served)
+            and (outer_rows or name != "slabs")
         ],
     )
+    return lambda test: parametrize(skip_unless_it_ran(test))
 
 
 def make_index(shape, slots, pattern="uniform"):
