@@ -13,7 +13,7 @@ struct DotSide {
   IntArray rows;
   int64_t size = 0;
 
-  // -1 if it is out of range.
+  // The row that an update reads, or -1 if that is out of range.
   TORCHOPS_INLINE int64_t row_of(int64_t update) const {
     const int64_t row = rows ? rows[update] : update;
     return row >= 0 && row < size ? row : -1;
@@ -26,7 +26,7 @@ struct DotProblem {
   DType dtype = DType::Float32;
   int64_t count = 0, width = 1;
   DotSide a, b;
-  IntArray order;  // in which to take the updates
+  IntArray order;  // if given, the order in which to visit the updates; it only saves time
   void* out = nullptr;
 
   template <typename T>

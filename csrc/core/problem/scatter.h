@@ -19,7 +19,7 @@ struct IntArray {
   }
 };
 
-// A matrix with strides in elements. Those of an input may be 0.
+// A matrix with strides in elements. The strides of an input may be 0.
 struct Rows {
   void* data = nullptr;
   int64_t row_stride = 0, column_stride = 1;
@@ -54,6 +54,8 @@ struct Groups {
 // ArgMax and ArgMin give the first NaN or else the first extreme, with its position.
 enum class ScatterReduce : uint8_t { Sum, Mean, Prod, Amax, Amin, Set, ArgMax, ArgMin };
 
+struct ComputedTerms;  // in term_source.h
+
 // out[g] = reduce(self[g] if included, the updates with key g), or self[g] where there are none.
 // updates(), keys() and width are all positive.
 struct ScatterProblem {
@@ -77,18 +79,21 @@ struct ScatterProblem {
   // CUDA only: a device flag; nonzero means that an earlier check failed, as a bad index would.
   const int32_t* prior_fault = nullptr;
 
-  // With `groups`, or a CUDA plan that makes them. Update u reads the row source_rows[u] of src,
-  // which the caller has checked. For floating-point Sum and Mean, its term is
-  // round(weights[u] × element).
+  // If given, update u reads the row source_rows[u] of src, and its term, for a floating-point Sum
+  // or Mean, is round(weights[u] × element).
   IntArray source_rows;
   const void* weights = nullptr;
-  // If positive, a plan that makes the groups checks source_rows against it, and blames source_op.
+  // If 0, the caller has checked source_rows. Else the CUDA kernel that groups the index checks
+  // them against this limit, and an error names source_op.
   int64_t source_limit = 0;
   const char* source_op = "";
 
   // ArgMax and ArgMin: contiguous (keys, width). Gets the winner's i, or index.length where
   // `self` wins or nothing arrives.
   int64_t* positions = nullptr;
+
+  // For a floating-point Sum or Mean: the terms, in place of src, source_rows and weights.
+  const ComputedTerms* computed = nullptr;
 };
 
 // The transpose of a scatter: out[u] = table[key(u)]. updates() and width are positive, and the

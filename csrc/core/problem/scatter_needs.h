@@ -38,7 +38,7 @@ inline constexpr ScatterNeeds kAll = (1U << kNames.size()) - 1;
 
 // Whether update u is anything other than row u of src.
 inline bool has_indirect_terms(const ScatterProblem& problem) {
-  return problem.source_rows || problem.weights != nullptr;
+  return problem.source_rows || problem.weights != nullptr || problem.computed != nullptr;
 }
 
 // Whether a result depends on how many updates its slot gets, or on whether it gets any.

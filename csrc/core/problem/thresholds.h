@@ -29,9 +29,5 @@ inline constexpr int64_t kCpuScatterElementsPerThread = 1 << 15;
 inline constexpr int64_t kCpuGroupingWork = 8;
 // One thread can write to this many places in turn without missing its TLB.
 inline constexpr int64_t kCpuPartitionBuckets = 256;
-// Groups up to this long are never split: merging the pieces would cost as much as adding them.
-inline constexpr int64_t kCpuUnsplitGroupUpdates = 256;
-// A column costs BandedSums about this many times less than it costs an ExactSum.
-inline constexpr int64_t kCpuBandedSpeedup = 4;
 
 }  // namespace torchops::thresholds

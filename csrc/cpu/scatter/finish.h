@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/numeric/wider_terms.h"
 #include "cpu/scatter/reducers.h"
 
 namespace torchops::cpu {
@@ -32,7 +33,8 @@ struct TargetRun {
         positions(problem.positions) {}
 };
 
-// A scatter keeps these bits of its target if the updates total zero.
+// Whether `self` is -0 or a NaN. Adding would change its bits, which a scatter keeps if the updates
+// total zero.
 template <typename T>
 TORCHOPS_INLINE bool may_be_kept(T self) {
   const bool is_a_nan = is_nan(self);
@@ -81,7 +83,10 @@ void add_single_terms(const T* self, const T* terms, int64_t count, T* out);
 
 // Writes the results of a run whose elements got `count` > 0 updates each. The elements that need
 // an exact redo are appended to `unproved`, and their `self` is still there if it is included.
-template <typename Reducer, bool kPacked, typename T = typename Reducer::Element>
+// Terms wider than T are rounded one at a time, since round_lanes() relies on a sum being a
+// multiple of T's quantum.
+template <bool kHasWiderTerms = false, typename Reducer, bool kPacked,
+          typename T = typename Reducer::Element>
 void finish_run(const Reducer reducer, Lanes<typename Reducer::Lane, kPacked> lanes,
                 const TargetRun<T> run, int64_t count, std::vector<int64_t>& unproved) {
   const auto finish = [&](int64_t i) {
@@ -96,7 +101,7 @@ void finish_run(const Reducer reducer, Lanes<typename Reducer::Lane, kPacked> la
       unproved.push_back(run.first + i);
     }
   };
-  if constexpr (kIsFloatSum<Reducer>) {
+  if constexpr (kIsFloatSum<Reducer> && !kHasWiderTerms) {
     const SumRule rule = reducer.rule;
     if (run.size >= kMinVectorRun && run.out_stride == 1 &&
         (run.self_stride == 1 || !rule.include_self)) {
@@ -123,9 +128,9 @@ void finish_run(const Reducer reducer, Lanes<typename Reducer::Lane, kPacked> la
 }
 
 // Writes the result of one element that finish_run() left unproved.
-template <typename T>
+template <typename Term, typename T = Term>
 void finish_exactly(const ScatterProblem& problem, SumRule rule, int64_t key, int64_t column,
-                    int64_t count, ExactSum<T>& updates) {
+                    int64_t count, ExactSum<Term>& updates) {
   const TargetRun<T> element(problem, key, column, 1);
   *element.out = slot_result(updates, *element.self, count, rule);
 }

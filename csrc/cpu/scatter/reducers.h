@@ -1,5 +1,5 @@
 // What each reduction but the product keeps for one element of the target, and how that becomes
-// the result. The table and group kernels are written once against these.
+// the result. The table and segment kernels are written once against these.
 //
 // add() and merge() run while an Arithmetic lives. merge() takes a lane of later updates, at least
 // one of them if needs_count(). try_result() takes a positive count, and fails only for a
@@ -17,8 +17,9 @@ namespace torchops::cpu {
 template <typename T>
 struct FloatSum {
   using Element = T;
-  using Lane = UpwardLane;
-  using Arithmetic = RoundingUpward;
+  static constexpr bool kIsDouble = std::is_same_v<T, double>;
+  using Lane = std::conditional_t<kIsDouble, SumLane<double>, UpwardLane>;
+  using Arithmetic = std::conditional_t<kIsDouble, UsualArithmetic, RoundingUpward>;
   static constexpr Lane kEmpty{};
   SumRule rule;
 
@@ -28,23 +29,11 @@ struct FloatSum {
   }
   TORCHOPS_INLINE void merge(Lane& lane, Lane later) const { lane.merge(later); }
   TORCHOPS_INLINE bool try_result(Lane lane, T self, int64_t count, T& result) const {
-    return try_slot_result(lane.bounded<T>(), self, count, rule, result);
-  }
-};
-
-template <>
-struct FloatSum<double> {
-  using Element = double;
-  using Lane = SumLane<double>;
-  using Arithmetic = UsualArithmetic;
-  static constexpr Lane kEmpty{};
-  SumRule rule;
-
-  bool needs_count() const { return rule.needs_count(); }
-  TORCHOPS_INLINE void add(Lane& lane, double term, int64_t /*update*/) const { lane.add(term); }
-  TORCHOPS_INLINE void merge(Lane& lane, Lane later) const { lane.merge(later); }
-  TORCHOPS_INLINE bool try_result(Lane lane, double self, int64_t count, double& result) const {
-    return try_slot_result(lane.bounded(), self, count, rule, result);
+    if constexpr (kIsDouble) {
+      return try_slot_result(lane.bounded(), self, count, rule, result);
+    } else {
+      return try_slot_result(lane.template bounded<T>(), self, count, rule, result);
+    }
   }
 };
 

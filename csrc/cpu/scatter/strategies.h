@@ -72,9 +72,4 @@ void reduce_groups(const ScatterProblem& problem, const GroupList& list, int wor
                    bool always_exact);
 void multiply_groups(const ScatterProblem& problem, const GroupList& list, int workers);
 
-// Writes the exact floating-point sums or means of some elements of one key, numbered as in a
-// contiguous target and ascending. Consumes `elements`. Call it inside parallel_for.
-void redo_group(const ScatterProblem& problem, const GroupList& list, int64_t key, Range places,
-                std::span<int64_t> elements, int workers, bool only_fixed_point);
-
 }  // namespace torchops::cpu

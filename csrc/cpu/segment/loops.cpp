@@ -51,30 +51,35 @@ TORCHOPS_LANE_KERNEL void stage_rows(const StoredTerms<T>& shared_terms, Range p
 }
 
 template <typename T>
+void stage_rows(const StagedTerms<T>& terms, Range places, Range columns, T* staged) {
+  terms.stage(places, columns, staged);
+}
+
+template <typename T>
 TORCHOPS_LANE_KERNEL void add_dense_rows(const T* rows, int64_t count, int64_t size, bool clears,
-                                         Lanes<UpwardLane> lanes) {
+                                         SumLanes<T> lanes) {
   if (clears) lanes.fill(size, {});
   for (const T* const end = rows + count * size; rows < end; rows += size) {
     TORCHOPS_INDEPENDENT
     for (int64_t i = 0; i < size; ++i) {
-      UpwardLane lane = lanes.load(i);
+      auto lane = lanes.load(i);
       lane.add_double(to_double(rows[i]));
       lanes.store(i, lane);
     }
   }
 }
 
-// Products round to nearest, so some rows of them are made before the mode changes.
-template <typename T>
-void add_staged_rows(const StoredTerms<T>& terms, Range places, Range columns,
-                     Lanes<UpwardLane> lanes) {
+// Terms are computed while rounding to nearest, so a buffer of them is filled before each change of
+// the rounding mode.
+template <typename Terms, typename T = typename Terms::Term>
+void add_staged_rows(const Terms& terms, Range places, Range columns, SumLanes<T> lanes) {
   constexpr int64_t kStaged = 2 * kTileColumns;
   alignas(64) T staged[kStaged];
   const int64_t step = kStaged >> bit_width(columns.size() - 1);
   for (int64_t first = places.begin; first < places.end; first += step) {
     const int64_t rows = lesser(step, places.end - first);
     stage_rows(terms, {first, first + rows}, columns, staged);
-    const RoundingUpward upward;
+    [[maybe_unused]] const typename FloatSum<T>::Arithmetic arithmetic{};
     add_dense_rows(staged, rows, columns.size(), first == places.begin, lanes);
   }
 }
@@ -99,5 +104,16 @@ template void reduce_group_sums(const StoredTerms<Half>&, Range, Range, SumLanes
 template void reduce_group_sums(const StoredTerms<BFloat16>&, Range, Range, SumLanes<BFloat16>);
 template void reduce_group_sums(const StoredTerms<float>&, Range, Range, SumLanes<float>);
 template void reduce_group_sums(const StoredTerms<double>&, Range, Range, SumLanes<double>);
+
+template <typename Term>
+void sum_staged_terms(const StagedTerms<Term>& terms, Range places, Range columns,
+                      LanesOf<FloatSum<Term>> lanes) {
+  add_staged_rows(terms, places, columns, lanes);
+}
+
+template void sum_staged_terms(const StagedTerms<Half>&, Range, Range, SumLanes<Half>);
+template void sum_staged_terms(const StagedTerms<BFloat16>&, Range, Range, SumLanes<BFloat16>);
+template void sum_staged_terms(const StagedTerms<float>&, Range, Range, SumLanes<float>);
+template void sum_staged_terms(const StagedTerms<double>&, Range, Range, SumLanes<double>);
 
 }  // namespace torchops::cpu

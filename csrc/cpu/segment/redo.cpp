@@ -1,4 +1,6 @@
 // Redoes the sums of grouped updates that the lanes could not prove.
+#include "cpu/segment/redo.h"
+
 #include <algorithm>
 #include <utility>
 
@@ -6,34 +8,37 @@
 #include "cpu/common/exact_batch.h"
 #include "cpu/reduce/cast.h"
 #include "cpu/scatter/finish.h"
-#include "cpu/segment/loops.h"
 
 namespace torchops::cpu {
 namespace {
 
 // The ExactSums that one pass over a group fills; they stay in the first-level cache.
 constexpr int64_t kExactColumns = 32;
+// A column costs BandedSums about this many times less than it costs an ExactSum.
+constexpr int64_t kBandedSpeedup = 4;
 
-template <typename T>
+template <typename T, typename Terms>
 class GroupRedo {
+  using Term = typename Terms::Term;
+
  public:
-  GroupRedo(const ScatterProblem& problem, const GroupList& list, int64_t key, Range places,
+  GroupRedo(const ScatterProblem& problem, const Terms& terms, int64_t key, Range places,
             int workers)
       : problem_(problem),
-        terms_(terms_of<T>(problem, list)),
+        terms_(terms),
         rule_{problem.include_self, problem.reduce == ScatterReduce::Mean},
         key_(key),
         places_(places),
         workers_(workers) {}
 
-  // Takes the elements that lie close together, and returns the others, moved to the front.
+  // Redoes the elements that lie close together with BandedSums, which works on whole runs of
+  // columns. Returns the others, moved to the front.
   std::span<int64_t> try_in_bands(std::span<int64_t> elements) const {
     auto left = elements.begin();
     for (auto first = elements.begin(); first != elements.end();) {
       const auto end = std::lower_bound(first, elements.end(), *first + BandedSums::kCapacity);
       const TargetRun<T> run(problem_, key_, column_of(*first), end[-1] - *first + 1);
-      const bool is_dense =
-          (end - first) * thresholds::kCpuBandedSpeedup >= greater<int64_t>(run.size, 16);
+      const bool is_dense = (end - first) * kBandedSpeedup >= greater<int64_t>(run.size, 16);
       BitsOf<T> results[BandedSums::kCapacity];
       if (is_dense) sum_in_bands(run, results);
       for (; first != end; ++first) {
@@ -52,11 +57,11 @@ class GroupRedo {
 
   void in_fixed_point(std::span<const int64_t> elements) const {
     const int64_t count = std::ssize(elements);
-    ExactSum<T> sums[kExactColumns];
+    ExactSum<Term> sums[kExactColumns];
     if (workers_ == 1) {
       add_exactly(places_, elements, sums);
     } else {
-      const Buffer<ExactSum<T>> pieces(workers_ * kExactColumns);
+      const Buffer<ExactSum<Term>> pieces(workers_ * kExactColumns);
       run_workers(workers_, [&](int worker) {
         add_exactly(share_of(places_, workers_, worker), elements,
                     worker == 0 ? sums : &pieces[worker * kExactColumns]);
@@ -66,7 +71,8 @@ class GroupRedo {
       }
     }
     for (int64_t i = 0; i < count; ++i) {
-      finish_exactly(problem_, rule_, key_, column_of(elements[i]), places_.size(), sums[i]);
+      finish_exactly<Term, T>(problem_, rule_, key_, column_of(elements[i]), places_.size(),
+                              sums[i]);
     }
   }
 
@@ -92,32 +98,35 @@ class GroupRedo {
       const Range places = share_of(places_, workers_, worker);
       alignas(64) T staged[BandedSums::kCapacity];
       for (int64_t place = places.begin; place < places.end; ++place) {
-        terms_.prefetch(place, column, run.size);
-        add_row(terms_.run(terms_.update(place), column, run.size, staged), 1);
+        if constexpr (kIsStored<Terms>) {
+          terms_.prefetch(place, column, run.size);
+          add_row(terms_.run(terms_.update(place), column, run.size, staged), 1);
+        } else {
+          terms_.stage({place, place + 1}, {column, column + run.size}, staged);
+          add_row(staged, 1);
+        }
       }
     });
     total.round<T>(rule_.mean ? places_.size() + rule_.include_self : 1, results);
   }
 
   // Sets sums[i] to the terms of elements[i].
-  void add_exactly(Range places, std::span<const int64_t> elements, ExactSum<T>* sums) const {
-    const StoredTerms<T> terms = terms_;
+  void add_exactly(Range places, std::span<const int64_t> elements, ExactSum<Term>* sums) const {
+    const Terms terms = terms_;
     const auto count = static_cast<int32_t>(elements.size());
-    std::fill_n(sums, count, ExactSum<T>{});
-    ExactAdder<T> adder({sums, elements.size()});
+    std::fill_n(sums, count, ExactSum<Term>{});
+    ExactAdder<Term> adder({sums, elements.size()});
     const int64_t column = column_of(elements[0]);
     const int64_t reach = lesser(elements.back() - elements[0] + 1, 2 * int64_t{count});
     int32_t which[kExactBatch];
-    T batch[kExactBatch];
+    Term batch[kExactBatch];
     int64_t filled = 0;
     for (int64_t place = places.begin; place < places.end; ++place) {
       terms.prefetch(place, column, reach);
-      const int64_t update = terms.update(place);
-      const T* row = terms.row(update, column);
+      const auto term_of = terms.terms_at(place);
       for (int32_t i = 0; i < count; ++i, ++filled) {
         which[filled] = i;
-        batch[filled] =
-            terms.weighted(row[(elements[i] - elements[0]) * terms.src.column_stride], update);
+        batch[filled] = term_of(column + elements[i] - elements[0]);
       }
       if (filled + count > kExactBatch) adder.add(which, batch, std::exchange(filled, 0));
     }
@@ -125,7 +134,7 @@ class GroupRedo {
   }
 
   const ScatterProblem& problem_;
-  StoredTerms<T> terms_;
+  Terms terms_;
   SumRule rule_;
   int64_t key_;
   Range places_;
@@ -134,18 +143,32 @@ class GroupRedo {
 
 }  // namespace
 
-void redo_group(const ScatterProblem& problem, const GroupList& list, int64_t key, Range places,
+template <typename T, typename Terms>
+void redo_group(const ScatterProblem& problem, const Terms& terms, int64_t key, Range places,
                 std::span<int64_t> elements, int workers, bool only_fixed_point) {
-  visit_float(problem.dtype, [&]<typename T>(T) {
-    const GroupRedo<T> redo(problem, list, key, places, workers);
-    if constexpr (sizeof(T) < sizeof(double)) {
-      if (!only_fixed_point) elements = redo.try_in_bands(elements);
-    }
-    for (size_t first = 0; first < elements.size(); first += kExactColumns) {
-      const size_t count = lesser<size_t>(kExactColumns, elements.size() - first);
-      redo.in_fixed_point(elements.subspan(first, count));
-    }
-  });
+  const GroupRedo<T, Terms> redo(problem, terms, key, places, workers);
+  if constexpr (sizeof(T) < sizeof(double) && std::is_same_v<T, typename Terms::Term>) {
+    if (!only_fixed_point) elements = redo.try_in_bands(elements);
+  }
+  for (size_t first = 0; first < elements.size(); first += kExactColumns) {
+    const size_t count = lesser<size_t>(kExactColumns, elements.size() - first);
+    redo.in_fixed_point(elements.subspan(first, count));
+  }
 }
+
+#define TORCHOPS_REDO_GROUP(T, Terms)                                              \
+  template void redo_group<T>(const ScatterProblem&, const Terms&, int64_t, Range, \
+                              std::span<int64_t>, int, bool)
+TORCHOPS_REDO_GROUP(Half, StoredTerms<Half>);
+TORCHOPS_REDO_GROUP(BFloat16, StoredTerms<BFloat16>);
+TORCHOPS_REDO_GROUP(float, StoredTerms<float>);
+TORCHOPS_REDO_GROUP(double, StoredTerms<double>);
+TORCHOPS_REDO_GROUP(Half, StagedTerms<Half>);
+TORCHOPS_REDO_GROUP(BFloat16, StagedTerms<BFloat16>);
+TORCHOPS_REDO_GROUP(float, StagedTerms<float>);
+TORCHOPS_REDO_GROUP(double, StagedTerms<double>);
+TORCHOPS_REDO_GROUP(Half, StagedTerms<float>);
+TORCHOPS_REDO_GROUP(BFloat16, StagedTerms<float>);
+#undef TORCHOPS_REDO_GROUP
 
 }  // namespace torchops::cpu

@@ -4,26 +4,30 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/problem/thresholds.h"
 #include "cpu/scatter/finish.h"
 #include "cpu/scatter/strategies.h"
 #include "cpu/segment/loops.h"
+#include "cpu/segment/redo.h"
 
 namespace torchops::cpu {
 namespace {
 
-template <typename Reducer>
+// Groups up to this long are never split: merging the pieces would cost as much as adding them.
+constexpr int64_t kUnsplitGroupUpdates = 256;
+
+template <typename Reducer, typename Terms>
 class GroupReduction {
   using T = typename Reducer::Element;
   using Word = typename LanesOf<Reducer>::Word;
+  static constexpr bool kHasWiderTerms = !std::is_same_v<typename Terms::Term, T>;
 
  public:
   GroupReduction(const ScatterProblem& problem, const GroupList& list, Reducer reducer,
-                 bool always_exact)
+                 const Terms& terms, bool always_exact)
       : problem_(problem),
         list_(list),
         reducer_(reducer),
-        terms_(terms_of<T>(problem, list)),
+        terms_(terms),
         always_exact_(always_exact && kIsFloatSum<Reducer>) {}
 
   void run(int workers) const {
@@ -31,7 +35,7 @@ class GroupReduction {
     const int64_t longest_whole =
         workers == 1 || always_exact_
             ? updates
-            : greater(updates / (2 * int64_t{workers}), thresholds::kCpuUnsplitGroupUpdates);
+            : greater(updates / (2 * int64_t{workers}), kUnsplitGroupUpdates);
     std::mutex mutex;
     std::vector<int64_t> long_groups;
     for_group_ranges(list_, workers, [&](Range groups) {
@@ -61,7 +65,7 @@ class GroupReduction {
  private:
   static constexpr int64_t kPrefetchTargets = 4;
 
-  // Listed keys lie far apart.
+  // The keys of a sparse list lie too far apart for the processor to foresee.
   TORCHOPS_INLINE void prefetch_target(int64_t group) const {
     if (list_.keys == nullptr || problem_.self.data == nullptr) return;
     prefetch_row(problem_.self.at<T>(list_.keys[group], 0), problem_.width * int64_t{sizeof(T)});
@@ -71,9 +75,9 @@ class GroupReduction {
     return {column, lesser(column + kTileColumns, problem_.width)};
   }
 
-  // Distinct indices are common, and need no lanes.
+  // A shortcut for a group of one update, which is common and needs no lanes.
   bool try_one_update(Range places, int64_t column, const TargetRun<T>& run) const {
-    if constexpr (kIsFloatSum<Reducer>) {
+    if constexpr (kIsFloatSum<Reducer> && kIsStored<Terms>) {
       if (places.size() > 1 || terms_.weights != nullptr || reducer_.needs_count() ||
           run.self_stride != 1 || run.out_stride != 1) {
         return false;
@@ -83,7 +87,14 @@ class GroupReduction {
       const T* row = terms_.run(terms_.update(places.begin), column, run.size, staged);
       add_single_terms(run.self, row, run.size, run.out);
     }
-    return kIsFloatSum<Reducer>;
+    return kIsFloatSum<Reducer> && kIsStored<Terms>;
+  }
+
+  void redo(int64_t key, Range places, std::vector<int64_t>& unproved, int workers) const {
+    if constexpr (kIsFloatSum<Reducer>) {
+      redo_group<T>(problem_, terms_.of_group(key, places), key, places, unproved, workers,
+                    always_exact_);
+    }
   }
 
   void reduce_whole(int64_t key, Range places, std::vector<int64_t>& unproved) const {
@@ -95,11 +106,11 @@ class GroupReduction {
       if (always_exact_) {
         for (int64_t i = 0; i < run.size; ++i) unproved.push_back(run.first + i);
       } else if (!try_one_update(places, column, run)) {
-        reduce_group_tile(reducer_, terms_, places, tile, lanes);
-        finish_run(reducer_, lanes, run, places.size(), unproved);
+        reduce_group_tile(reducer_, terms_.of_group(key, places), places, tile, lanes);
+        finish_run<kHasWiderTerms>(reducer_, lanes, run, places.size(), unproved);
       }
       if (unproved.empty()) continue;
-      redo_group(problem_, list_, key, places, unproved, 1, always_exact_);
+      redo(key, places, unproved, 1);
       unproved.clear();
     }
   }
@@ -114,8 +125,8 @@ class GroupReduction {
     };
     run_workers(pieces, [&](int piece) {
       for (int64_t column = 0; column < problem_.width; column += kTileColumns) {
-        reduce_group_tile(reducer_, terms_, share_of(places, pieces, piece), tile_from(column),
-                          lanes_of(piece).from(column));
+        reduce_group_tile(reducer_, terms_.of_group(key, places), share_of(places, pieces, piece),
+                          tile_from(column), lanes_of(piece).from(column));
       }
     });
     std::vector<int64_t> unproved;
@@ -126,25 +137,46 @@ class GroupReduction {
       }
       for (int64_t column = 0; column < problem_.width; column += kTileColumns) {
         const TargetRun<T> run(problem_, key, column, tile_from(column).size());
-        finish_run(reducer_, lanes_of(0).from(column), run, places.size(), unproved);
+        finish_run<kHasWiderTerms>(reducer_, lanes_of(0).from(column), run, places.size(),
+                                   unproved);
       }
-      if (!unproved.empty()) redo_group(problem_, list_, key, places, unproved, pieces, false);
+      if (!unproved.empty()) redo(key, places, unproved, pieces);
     });
   }
 
   const ScatterProblem& problem_;
   const GroupList& list_;
   Reducer reducer_;
-  StoredTerms<T> terms_;
+  Terms terms_;
   bool always_exact_;
 };
+
+void sum_computed_groups(const ScatterProblem& problem, const GroupList& list, int workers,
+                         bool always_exact) {
+  const SumRule rule{problem.include_self, problem.reduce == ScatterReduce::Mean};
+  visit_float(problem.dtype, [&]<typename T>(T) {
+    const auto sum = [&]<typename Term>(Term) {
+      const StagedTerms<Term> terms{problem.computed, list.groups.order};
+      GroupReduction(problem, list, FloatSum<T>{rule}, terms, always_exact).run(workers);
+    };
+    if constexpr (sizeof(T) == 2) {
+      if (problem.computed->has_wider_terms) return sum(float{});
+    }
+    sum(T{});
+  });
+}
 
 }  // namespace
 
 void reduce_groups(const ScatterProblem& problem, const GroupList& list, int workers,
                    bool always_exact) {
-  const auto reduce = [&](auto reducer) {
-    GroupReduction(problem, list, reducer, always_exact).run(workers);
+  if (problem.computed != nullptr) {
+    sum_computed_groups(problem, list, workers, always_exact);
+    return;
+  }
+  const auto reduce = [&]<typename Reducer>(Reducer reducer) {
+    const auto terms = terms_of<typename Reducer::Element>(problem, list);
+    GroupReduction(problem, list, reducer, terms, always_exact).run(workers);
   };
   if (!has_positions(problem.reduce)) {
     visit_reducer(problem, reduce);

@@ -1,4 +1,4 @@
-// A reducer is what differs between reductions, so that they can share every strategy.
+// The reducers of cuda/reduce: what differs between reductions, so that they share every strategy.
 //
 //   Element              what a load yields
 //   State                a partial result; State{} is the identity

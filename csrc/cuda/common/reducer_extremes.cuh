@@ -12,7 +12,7 @@ inline constexpr bool kHasNanMaximum = true;
 inline constexpr bool kHasNanMaximum = false;
 #endif
 
-// The keys of the narrow elements in a word, but for those of NaN.
+// The keys of the 8- or 16-bit elements in a word. The caller must correct the key of a NaN.
 template <typename Bits>
 __device__ uint32_t keys_of_numbers(const Ordering<Bits>& ordering, uint32_t word, Bits mask) {
   const uint32_t flipped = (word & (mask * kEach<Bits>)) ^ (ordering.flip * kEach<Bits>);
@@ -33,7 +33,7 @@ __device__ Bits largest_key(const Ordering<Bits>& ordering, Pack pack, Bits mask
       }
       return largest;
     }
-    if constexpr (sizeof(Bits) == 4 && kHasNanMaximum) {  // It has the order of the keys.
+    if constexpr (sizeof(Bits) == 4 && kHasNanMaximum) {  // max.NaN orders as the keys do.
       const Bits negation = ordering.flip == Ordering<Bits>::kSign ? 0 : Ordering<Bits>::kSign;
       float best = bit_cast<float>(pack.x ^ negation);
       for (const Bits element : {pack.y, pack.z, pack.w}) {

@@ -2,11 +2,13 @@
 // team's states, and storing results.
 #pragma once
 
+#include "cuda/common/shuffle.cuh"
 #include "cuda/reduce/reducers.cuh"
 
 namespace torchops::cuda {
 
-// Blocks that load only once need more of them resident to keep memory busy. Turing holds four.
+// Where each block loads only once, more blocks must be resident to keep memory busy. A Turing
+// multiprocessor has room for four.
 #if __CUDA_ARCH__ >= 800
 inline constexpr int kBriefBlocksPerMultiprocessor = 5;
 #else
@@ -35,7 +37,7 @@ struct Share {
   __device__ explicit Share(const ReduceJob& job) {
     const ReduceGrid& grid = job.grid;
     int team;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(team));  // or the compiler would keep the first
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(team));  // volatile, so nothing is kept in registers
     const int column = grid.width.take_from(team);
     term_lane = grid.term_lanes.take_from(team);
     run_lane = grid.run_lanes.take_from(team);
@@ -69,15 +71,8 @@ struct Share {
 // By a whole warp. Every aligned group of `lanes` lanes, a power of two, gets its merged state.
 template <typename Reducer, typename State>
 __device__ void merge_in_warp(const Reducer& reducer, State& state, int lanes) {
-  struct Words {
-    uint32_t at[sizeof(State) / sizeof(uint32_t)];
-  };
 #pragma unroll 1
-  for (int step = 1; step < lanes; step *= 2) {
-    auto words = bit_cast<Words>(state);
-    for (uint32_t& word : words.at) word = __shfl_xor_sync(kAllLanes, word, step);
-    reducer.merge(state, bit_cast<State>(words));
-  }
+  for (int step = 1; step < lanes; step *= 2) reducer.merge(state, shuffle_xor(state, step));
 }
 
 // By a whole block. Lane 0 of each team gets the merged states of its `lanes` lanes, which lie

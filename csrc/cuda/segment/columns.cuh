@@ -37,7 +37,7 @@ class AdjacentColumns {
 
   __device__ __forceinline__ explicit AdjacentColumns(Place first) : first_(first) {}
 
-  // Those of `lane`, where `lanes` share the columns [begin, end).
+  // The columns of thread `lane`, where `lanes` threads share the columns [begin, end).
   __device__ __forceinline__ AdjacentColumns(Place lane, Place /*lanes*/, Place begin,
                                              Place /*end*/)
       : first_(begin + lane * kCount) {}
@@ -45,7 +45,8 @@ class AdjacentColumns {
   __device__ __forceinline__ Place operator[](int i) const { return first_ + i; }
   __device__ __forceinline__ bool has(int) const { return true; }
 
-  // The first of them in row 0. The functions below take that of any row.
+  // The address of the thread's first column in row 0. The functions below take that address in
+  // the row to move.
   __device__ __forceinline__ T* start(const Rows& rows) const {
     return static_cast<T*>(rows.data) + (kCount == 1 ? first_ * rows.column_stride : first_);
   }

@@ -1,4 +1,5 @@
-// The segment kernel, for any reducer whose partial results merge in any order.
+// The segment kernel, for any source of terms and any reducer whose partial results merge in any
+// order.
 //
 // A thread reduces one vector of columns of a short group in registers. A long group is cut into
 // chunks of rows and tiles of columns, which blocks take one at a time; the last block to finish a
@@ -12,6 +13,7 @@
 // then a shortcut for a group of one.
 #pragma once
 
+#include "cuda/common/shuffle.cuh"
 #include "cuda/segment/redo.cuh"
 #include "cuda/segment/rows.cuh"
 #include "cuda/segment/runs.cuh"
@@ -24,7 +26,8 @@ struct AddRow {
   const Reducer& reducer;
   typename Reducer::State (&states)[kVector];
 
-  __device__ __forceinline__ void operator()(const Elements<typename Reducer::Value, kVector>& row,
+  template <typename Term>
+  __device__ __forceinline__ void operator()(const Elements<Term, kVector>& row,
                                              int64_t update) const {
 #pragma unroll
     for (int i = 0; i < kVector; ++i) reducer.add(states[i], row.values[i], update);
@@ -36,8 +39,8 @@ struct ShortGroup {
   Place key, begin, end;
 };
 
-template <typename Reducer, typename Columns>
-__device__ __forceinline__ void reduce_short_groups(const ScatterJob& job, const Segments& segments,
+template <typename Reducer, typename Columns, typename Job>
+__device__ __forceinline__ void reduce_short_groups(const Job& job, const Segments& segments,
                                                     const Reducer& reducer) {
   using Value = typename Reducer::Value;
   using Place = typename Columns::Place;
@@ -60,10 +63,10 @@ __device__ __forceinline__ void reduce_short_groups(const ScatterJob& job, const
   auto number = static_cast<Place>(segments.by_vectors.divide(thread()));
   Place lane = static_cast<Place>(thread()) - number * lanes;
   ShortGroup<Place> next = describe(number);
-  RowReader<Columns> reader(job, segments, 1);
+  TermReader<Job, Columns> reader(job, segments, 1);
   reader.aim(next.begin);
-  // Not in registers: the loop is short of them, and would spill a value that it has just asked
-  // for.
+  // In shared memory, since the loop is short of registers: spilling a value that is still being
+  // loaded would make it wait.
   __shared__ uint64_t unproved[geometry::kSegmentThreads];
   unproved[threadIdx.x] = 0;
 #pragma unroll 1
@@ -88,8 +91,8 @@ __device__ __forceinline__ void reduce_short_groups(const ScatterJob& job, const
     if (!skipped && job.self.data != nullptr && (job.include_self || count == 0)) {
       old = columns.load(row_of(job.self), job.self);
     }
-    if constexpr (Reducer::kIsFloatSum) {
-      // A warp that took both ways would wait for memory twice.
+    if constexpr (Reducer::kIsFloatSum && kHasStoredTerms<Job>) {
+      // A warp that took both this shortcut and the loop would wait for memory twice.
       if (segments.adds_plainly && __all_sync(__activemask(), count <= 1) && count == 1) {
         const auto term = reader.read_one(columns, next.begin);
         auto sums = Columns::unpack(old);
@@ -104,7 +107,7 @@ __device__ __forceinline__ void reduce_short_groups(const ScatterJob& job, const
     if (skipped || count == 0) {
       reader.aim(next.begin);
     } else {
-      reader.read(group.begin, group.end, columns, next.begin,
+      reader.read(group.key, group.begin, group.end, columns, next.begin,
                   AddRow<Reducer, kVector>{reducer, states});
     }
     if (skipped) continue;
@@ -134,15 +137,8 @@ __device__ __forceinline__ void reduce_short_groups(const ScatterJob& job, const
   }
 }
 
-template <typename State>
-__device__ __forceinline__ State shuffle_xor(const State& state, int lane_mask) {
-  auto words = bit_cast<Elements<uint32_t, sizeof(State) / 4>>(state);
-#pragma unroll
-  for (uint32_t& word : words.values) word = __shfl_xor_sync(kAllLanes, word, lane_mask);
-  return bit_cast<State>(words);
-}
-
-// A state for each column of a tile, from each warp or from as many other shares of the block.
+// Partial results for each column of a tile: one from each share of the block's threads, of which
+// there are at most as many as warps.
 template <typename Reducer, typename Columns>
 struct BlockStates {
   using State = typename Reducer::State;
@@ -163,9 +159,9 @@ struct BlockStates {
 };
 
 // Reduces the tile's rows of one chunk. Thread c gets the state of the tile's column c.
-template <typename Reducer, typename Columns>
+template <typename Reducer, typename Columns, typename Job>
 __device__ __forceinline__ typename Reducer::State reduce_chunk(
-    const ScatterJob& job, const Segments& segments, const Reducer& reducer, const LongTile& tile,
+    const Job& job, const Segments& segments, const Reducer& reducer, const LongTile& tile,
     BlockStates<Reducer, Columns>& block) {
   using State = typename Reducer::State;
   constexpr int kVector = Columns::kVector;
@@ -175,8 +171,9 @@ __device__ __forceinline__ typename Reducer::State reduce_chunk(
                         tile.first_column + tile.columns);
   State states[kVector] = {};
   if (columns[0] < tile.first_column + tile.columns) {
-    for_each_row(job, segments, tile.begin + threadIdx.x / lanes, geometry::kSegmentThreads / lanes,
-                 tile.end, columns, AddRow<Reducer, kVector>{reducer, states});
+    for_each_row(job, segments, tile.group.key, tile.begin + threadIdx.x / lanes,
+                 geometry::kSegmentThreads / lanes, tile.end, columns,
+                 AddRow<Reducer, kVector>{reducer, states});
   }
   for (int distance = lanes; distance < kWarp; distance *= 2) {
 #pragma unroll
@@ -209,8 +206,8 @@ __device__ __forceinline__ typename Reducer::State merge_chunks(
   return block.merge(reducer, shares, tile.columns);
 }
 
-template <typename Reducer, typename Columns>
-__device__ __forceinline__ void reduce_long_groups(const ScatterJob& job, const Segments& segments,
+template <typename Reducer, typename Columns, typename Job>
+__device__ __forceinline__ void reduce_long_groups(const Job& job, const Segments& segments,
                                                    const Reducer& reducer) {
   using Value = typename Reducer::Value;
   using State = typename Reducer::State;
@@ -233,9 +230,9 @@ __device__ __forceinline__ void reduce_long_groups(const ScatterJob& job, const 
       const Group& group = tile.group;
       const int64_t column = tile.first_column + threadIdx.x;
       Value result;
-      proved = reducer.finish(job, state, job.old_value<Value>(group.key, column),
+      proved = reducer.finish(job, state, job.template old_value<Value>(group.key, column),
                               group.end - group.begin, group.key, column, result);
-      if (proved) *job.out.at<Value>(group.key, column) = result;
+      if (proved) *job.out.template at<Value>(group.key, column) = result;
     }
     if constexpr (Reducer::kIsFloatSum) {
       if (__syncthreads_or(!proved)) redo_tile<Value>(job, segments, tile, !proved);
@@ -243,14 +240,15 @@ __device__ __forceinline__ void reduce_long_groups(const ScatterJob& job, const 
   }
 }
 
-template <typename Reducer, typename Columns>
-__global__ __launch_bounds__(
-    geometry::kSegmentThreads,
-    geometry::segment_blocks_per_multiprocessor(
-        sizeof(typename Reducer::State) *
-        Columns::kVector)) void segment_kernel(const __grid_constant__ ScatterJob job,
-                                               const __grid_constant__ Segments segments,
-                                               const Reducer reducer) {
+template <typename Reducer, typename Columns, typename Job>
+inline constexpr int kResidentBlocks = geometry::segment_blocks_per_multiprocessor(
+                                           sizeof(typename Reducer::State) * Columns::kVector) -
+                                       JobTraits<Job, typename Reducer::Value>::kFewerBlocks;
+
+template <typename Reducer, typename Columns, typename Job>
+__global__ void __launch_bounds__(geometry::kSegmentThreads, kResidentBlocks<Reducer, Columns, Job>)
+    segment_kernel(const __grid_constant__ Job job, const __grid_constant__ Segments segments,
+                   const Reducer reducer) {
   wait_for_previous_kernel();
   if (segments.header->fault != 0 || job.failed_earlier())
     return abandon(job, blockIdx.x, gridDim.x);
@@ -263,25 +261,25 @@ __global__ __launch_bounds__(
   }
 }
 
-template <typename Reducer>
-void launch_segments(const ScatterJob& job, const Segments& segments, const Reducer& reducer,
+template <typename Reducer, typename Job>
+void launch_segments(const Job& job, const Segments& segments, const Reducer& reducer,
                      const Context& context) {
   using Value = typename Reducer::Value;
-  if constexpr (!Reducer::kNeedsUpdates) {
+  if constexpr (!Reducer::kNeedsUpdates && kHasStoredTerms<Job>) {
     if (segments.runs.sorted_keys != nullptr) {
       const Grid grid{dim3(ceil_div(job.index.updates(), kRunThreads * kRunBatch)), kRunThreads};
       launch<reduce_short_runs<Reducer>>(context, grid, job, segments, reducer);
     }
   }
   const auto run_with = [&]<typename Columns>(std::type_identity<Columns>) {
-    constexpr auto kKernel = segment_kernel<Reducer, Columns>;
+    constexpr auto kKernel = segment_kernel<Reducer, Columns, Job>;
     if (segments.starts_early)
       return launch_early<kKernel>(context, segments.grid(), job, segments, reducer);
     launch<kKernel>(context, segments.grid(), job, segments, reducer);
   };
   if (!segments.fits_32_bits) return run_with(std::type_identity<OneColumn<Value>>{});
   if (segments.vector == 1) return run_with(std::type_identity<OneColumn<Value, uint32_t>>{});
-  if constexpr (Reducer::kIsFloatSum) {
+  if constexpr (Reducer::kIsFloatSum && kHasStoredTerms<Job>) {
     if (segments.spaced) return run_with(std::type_identity<SpacedColumns<Value>>{});
   }
   run_with(

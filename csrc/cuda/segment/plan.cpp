@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/problem/term_source.h"
+
 namespace torchops {
 namespace {
 
@@ -34,6 +36,7 @@ bool offsets_fit_32_bits(const ScatterProblem& problem) {
 }
 
 bool spacing_pays(const ScatterProblem& problem) {
+  if (problem.computed != nullptr) return false;  // Their kernels have no spaced columns.
   const int64_t stride =
       std::max({problem.src.column_stride, problem.self.column_stride, problem.out.column_stride});
   return combine_of(problem) == Combine::FloatSum && offsets_fit_32_bits(problem) &&
@@ -46,6 +49,7 @@ bool spacing_pays(const ScatterProblem& problem) {
 
 bool has_aligned_vectors(const ScatterProblem& problem) {
   if (combine_of(problem) == Combine::Product || !offsets_fit_32_bits(problem)) return false;
+  if (problem.computed != nullptr && !problem.computed->has_aligned_vectors) return false;
   const int element_bytes = size_of(problem.dtype);
   const int vector = full_vector(element_bytes);
   const auto is_aligned = [&](const Rows& rows) {

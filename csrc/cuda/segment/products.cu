@@ -22,7 +22,7 @@ __device__ __noinline__ typename Product<T>::Wide multiply_terms(const ScatterJo
   }
   const int64_t origin = group.begin - job.include_self;
   for_each_row(
-      job, segments, origin + first, 1, origin + last, OneColumn<T>(column),
+      job, segments, group.key, origin + first, 1, origin + last, OneColumn<T>(column),
       [&](const Elements<T, 1>& term, int64_t) { tree.push(Product<T>::widen(term.values[0])); });
   return tree.root();
 }

@@ -1,8 +1,11 @@
 // Redoes the sums that a segment reduction's intervals did not prove. A thread redoes its own short
 // group, and a block a tile of a long one. A group of many chunks is left to a further launch, in
 // which every chunk adds to exact totals that lie where the group's partials were.
+//
+// T is the type of the terms, and Result that of the output.
 #pragma once
 
+#include "core/numeric/wider_terms.h"
 #include "cuda/common/staged_launch.cuh"
 #include "cuda/scatter/cells.cuh"
 #include "cuda/segment/rows.cuh"
@@ -15,9 +18,9 @@ template <typename T>
 inline constexpr bool kHasThreadCells = sizeof(T) < 8;
 
 // The thread's cell, holding the sum of the places first, first + step, ... before `end`.
-template <typename T>
-__device__ __noinline__ const int32_t* fill_cell(const ScatterJob& job, const Segments& segments,
-                                                 int64_t first, int step, int64_t end,
+template <typename T, typename Job>
+__device__ __noinline__ const int32_t* fill_cell(const Job& job, const Segments& segments,
+                                                 int64_t key, int64_t first, int step, int64_t end,
                                                  int64_t column) {
   constexpr int kPlane = geometry::kSegmentThreads;
   __shared__ int32_t cells[FloatSumCell<T>::kWords * kPlane];
@@ -29,39 +32,40 @@ __device__ __noinline__ const int32_t* fill_cell(const ScatterJob& job, const Se
     FloatSumCell<T>{}.deposit(cell, kPlane, term.values[0], used);
   };
   if (segments.fits_32_bits) {
-    for_each_row(job, segments, first, step, end, OneColumn<T, uint32_t>(column), deposit);
+    for_each_row(job, segments, key, first, step, end, OneColumn<T, uint32_t>(column), deposit);
   } else {
-    for_each_row(job, segments, first, step, end, OneColumn<T>(column), deposit);
+    for_each_row(job, segments, key, first, step, end, OneColumn<T>(column), deposit);
   }
   return cell;
 }
 
 // `sum` starts as zero.
-template <typename T>
-__device__ __noinline__ void add_exactly(ExactSum<T>& sum, const ScatterJob& job,
-                                         const Segments& segments, int64_t first, int step,
-                                         int64_t end, int64_t column) {
+template <typename T, typename Job>
+__device__ __noinline__ void add_exactly(ExactSum<T>& sum, const Job& job, const Segments& segments,
+                                         int64_t key, int64_t first, int step, int64_t end,
+                                         int64_t column) {
   if constexpr (kHasThreadCells<T>) {
-    FloatSumCell<T>::add_to(sum, fill_cell<T>(job, segments, first, step, end, column),
+    FloatSumCell<T>::add_to(sum, fill_cell<T>(job, segments, key, first, step, end, column),
                             geometry::kSegmentThreads);
   } else {
-    for_each_row(job, segments, first, step, end, OneColumn<T>(column),
+    for_each_row(job, segments, key, first, step, end, OneColumn<T>(column),
                  [&](const Elements<T, 1>& term, int64_t) { sum.add(term.values[0]); });
   }
 }
 
-template <typename T>
+template <typename Result, typename T>
 __device__ __noinline__ void write_exact(ExactSum<T>& sum, const ScatterJob& job,
                                          const Group& group, int64_t column) {
-  *job.out.at<T>(group.key, column) =
-      slot_result(sum, job.old_value<T>(group.key, column), group.end - group.begin, job.rule);
+  *job.out.at<Result>(group.key, column) =
+      slot_result(sum, job.old_value<Result>(group.key, column), group.end - group.begin, job.rule);
 }
 
-// Bit round × segments.vector + i of `unproved` stands for element i of the thread's item of that
-// round.
-template <typename T>
-__device__ __noinline__ void redo_in_thread(const ScatterJob& job, const Segments& segments,
+// Bit round × segments.vector + i of `unproved` stands for column i of the vector that the thread
+// reduced in that round.
+template <typename Result, typename Job>
+__device__ __noinline__ void redo_in_thread(const Job& job, const Segments& segments,
                                             int64_t thread, uint64_t unproved) {
+  using T = TermOf<Job, Result>;
   for (; unproved != 0; unproved &= unproved - 1) {
     const int bit = __ffsll(unproved) - 1;
     const int64_t item = thread + bit / segments.vector * segments.short_threads();
@@ -71,25 +75,26 @@ __device__ __noinline__ void redo_in_thread(const ScatterJob& job, const Segment
     const int64_t column =
         segments.spaced ? lane + element * segments.vectors : lane * segments.vector + element;
     const Group group = segments.list[number];
-    if constexpr (kHasThreadCells<T>) {
-      const T self = job.old_value<T>(group.key, column);
-      const int32_t* cell = fill_cell<T>(job, segments, group.begin, 1, group.end, column);
-      *job.out.at<T>(group.key, column) = FloatSumCell<T>{}.result(
+    if constexpr (kHasThreadCells<T> && std::is_same_v<T, Result>) {
+      const T self = job.template old_value<T>(group.key, column);
+      const int32_t* cell =
+          fill_cell<T>(job, segments, group.key, group.begin, 1, group.end, column);
+      *job.out.template at<T>(group.key, column) = FloatSumCell<T>{}.result(
           cell, geometry::kSegmentThreads, self, group.end - group.begin, job.rule, ~0U);
     } else {
       ExactSum<T> sum{};
-      add_exactly(sum, job, segments, group.begin, 1, group.end, column);
-      write_exact(sum, job, group, column);
+      add_exactly(sum, job, segments, group.key, group.begin, 1, group.end, column);
+      write_exact<Result>(sum, job, group, column);
     }
   }
 }
 
 // Leaves the sum of the rows [begin, end) in every lane.
-template <typename T>
-__device__ __noinline__ void add_exactly_in_warp(ExactSum<T>& sum, const ScatterJob& job,
-                                                 const Segments& segments, int64_t begin,
-                                                 int64_t end, int64_t column) {
-  add_exactly(sum, job, segments, begin + threadIdx.x % kWarp, kWarp, end, column);
+template <typename T, typename Job>
+__device__ __noinline__ void add_exactly_in_warp(ExactSum<T>& sum, const Job& job,
+                                                 const Segments& segments, int64_t key,
+                                                 int64_t begin, int64_t end, int64_t column) {
+  add_exactly(sum, job, segments, key, begin + threadIdx.x % kWarp, kWarp, end, column);
   sum.carry();
 #pragma unroll 1
   for (int distance = 1; distance < kWarp; distance *= 2) {
@@ -101,8 +106,8 @@ __device__ __noinline__ void add_exactly_in_warp(ExactSum<T>& sum, const Scatter
 
 // For the whole block. Calls finish(c, sum) in one thread for each column c of the tile that is
 // wanted(c), with the sum of the rows [begin, end).
-template <typename T, typename Wanted, typename Finish>
-__device__ __forceinline__ void add_columns_exactly(const ScatterJob& job, const Segments& segments,
+template <typename T, typename Job, typename Wanted, typename Finish>
+__device__ __forceinline__ void add_columns_exactly(const Job& job, const Segments& segments,
                                                     const LongTile& tile, int64_t begin,
                                                     int64_t end, Wanted wanted, Finish finish) {
   constexpr int kThreads = geometry::kSegmentThreads;
@@ -113,16 +118,17 @@ __device__ __forceinline__ void add_columns_exactly(const ScatterJob& job, const
     for (int c = threadIdx.x / kWarp; c < tile.columns; c += kThreads / kWarp) {
       if (!wanted(c)) continue;
       ExactSum<T> sum{};
-      add_exactly_in_warp(sum, job, segments, begin, end, tile.first_column + c);
+      add_exactly_in_warp(sum, job, segments, tile.group.key, begin, end, tile.first_column + c);
       if (threadIdx.x % kWarp == 0) finish(c, sum);
     }
   } else if constexpr (kHasThreadCells<T>) {
     const int lanes = 1 << bit_width(tile.columns - 1);
     const int c = threadIdx.x % lanes;
-    const int32_t* cell = c < tile.columns && wanted(c)
-                              ? fill_cell<T>(job, segments, begin + threadIdx.x / lanes,
-                                             kThreads / lanes, end, tile.first_column + c)
-                              : nullptr;
+    const int32_t* cell =
+        c < tile.columns && wanted(c)
+            ? fill_cell<T>(job, segments, tile.group.key, begin + threadIdx.x / lanes,
+                           kThreads / lanes, end, tile.first_column + c)
+            : nullptr;
     __syncthreads();
     if (cell == nullptr || threadIdx.x >= lanes) return;
     ExactSum<T> sum{};
@@ -148,9 +154,10 @@ __device__ __forceinline__ PendingSum<T>* pending_sums(const Segments& segments,
 }
 
 // For the whole block; thread c says whether the tile's column c is unproved.
-template <typename T>
-__device__ __noinline__ void redo_tile(const ScatterJob& job, const Segments& segments,
+template <typename Result, typename Job>
+__device__ __noinline__ void redo_tile(const Job& job, const Segments& segments,
                                        const LongTile& tile, bool unproved) {
+  using T = TermOf<Job, Result>;
   if (segments.redoes && tile.chunks * sizeof(BoundedSum<T>) >= sizeof(PendingSum<T>)) {
     if (threadIdx.x < tile.columns) pending_sums<T>(segments, tile)[threadIdx.x] = {{}, unproved};
     if (threadIdx.x == 0) {
@@ -164,13 +171,16 @@ __device__ __noinline__ void redo_tile(const ScatterJob& job, const Segments& se
   __syncthreads();
   add_columns_exactly<T>(
       job, segments, tile, tile.group.begin, tile.group.end, [&](int c) { return is_unproved[c]; },
-      [&](int c, ExactSum<T>& sum) { write_exact(sum, job, tile.group, tile.first_column + c); });
+      [&](int c, ExactSum<T>& sum) {
+        write_exact<Result>(sum, job, tile.group, tile.first_column + c);
+      });
 }
 
 // The arrivals of a tile that was left to this kernel count up from -chunks to 0.
-template <typename T>
+template <typename Result, typename Job>
 __global__ __launch_bounds__(geometry::kSegmentThreads) void redo_chunks(
-    const __grid_constant__ ScatterJob job, const __grid_constant__ Segments segments) {
+    const __grid_constant__ Job job, const __grid_constant__ Segments segments) {
+  using T = TermOf<Job, Result>;
   wait_for_previous_kernel();
   if (segments.header->redo == 0) return;
   __shared__ LongTile tile;
@@ -195,13 +205,13 @@ __global__ __launch_bounds__(geometry::kSegmentThreads) void redo_chunks(
         add_to_total);
     if (!is_last_to_arrive(segments.arrivals + tile.first_partial, 0)) continue;
     if (threadIdx.x < tile.columns && pending[threadIdx.x].unproved) {
-      // Past the cache, which may hold these lines from before other blocks added to them.
+      // Bypasses L1, which may hold these lines from before other blocks added to them.
       ExactSum<T>& total = pending[threadIdx.x].sum;
       ExactSum<T> sum{};
       for (int limb = 0; limb < ExactSum<T>::kLimbs; ++limb)
         sum.limbs[limb] = __ldcg(total.limbs + limb);
       sum.specials = __ldcg(&total.specials);
-      write_exact(sum, job, tile.group, tile.first_column + threadIdx.x);
+      write_exact<Result>(sum, job, tile.group, tile.first_column + threadIdx.x);
     }
   }
 }

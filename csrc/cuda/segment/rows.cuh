@@ -1,4 +1,4 @@
-// How a segment reduction finds its work and reads its rows.
+// How a segment reduction finds its work and reads its terms.
 #pragma once
 
 #include "cuda/segment/columns.cuh"
@@ -13,16 +13,13 @@ __device__ __forceinline__ uint32_t entry(IntArray array, uint32_t i) {
   return load_at(static_cast<const uint32_t*>(array.data), i, array.wide ? 8 : 4);
 }
 
-// Reads rows in the order of a group list, a batch at a time. The numbers of the next batch's
-// updates are fetched while this batch's rows are in flight, also from one group to the next.
-template <typename Columns>
-class RowReader {
+// The numbers of the updates at the next kBatch places, which lie `step` apart. They are fetched
+// while the rows of the batch before are in flight, also from one group to the next.
+template <typename Place, int kBatch>
+class UpdateQueue {
  public:
-  using Value = typename Columns::Value;
-  using Place = typename Columns::Place;
-
-  __device__ __forceinline__ RowReader(const ScatterJob& job, const Segments& segments, int step)
-      : job_(job), segments_(segments), step_(step) {}
+  __device__ __forceinline__ UpdateQueue(const Segments& segments, int step)
+      : segments_(segments), step_(step) {}
 
   // Prepares for a read that starts at `first`, which may be any place.
   __device__ __forceinline__ void aim(Place first) {
@@ -35,11 +32,52 @@ class RowReader {
     for (Place& update : updates_) update = entry(segments_.list.order, update);
   }
 
-  // Calls visit(terms, update) for the places first, first + step, ... before `end`, in order,
-  // then aims at `next`. Needs aim(first) and first < end.
+ protected:
+  const Segments& segments_;
+  const int step_;
+  Place updates_[kBatch];
+};
+
+// The type of a Job says where its terms come from. Those of a ScatterJob are stored in `src`;
+// term_kernel.cuh adds a job whose terms are computed.
+template <typename Job>
+inline constexpr bool kHasStoredTerms = std::is_same_v<Job, ScatterJob>;
+
+template <typename Job, typename Result>
+struct JobTraits {
+  using Term = Result;
+  static constexpr int kFewerBlocks = 0;  // on a multiprocessor, for more registers each
+};
+
+template <typename Job, typename Result>
+using TermOf = typename JobTraits<Job, Result>::Term;
+
+// An UpdateQueue with read(key, first, end, columns, next, visit), which calls visit(terms, update)
+// for the places first, first + step, ... before `end`, in order, and then aims at `next`. It needs
+// aim(first) and first < end.
+template <typename Job, typename Columns>
+class TermReader;
+
+// The rows of src: by update or through source_rows, and times the weights if there are any.
+template <typename Columns>
+class TermReader<ScatterJob, Columns>
+    : public UpdateQueue<typename Columns::Place, Columns::kRowsInFlight> {
+  using Value = typename Columns::Value;
+  using Place = typename Columns::Place;
+  using Queue = UpdateQueue<Place, Columns::kRowsInFlight>;
+  using Queue::segments_;
+  using Queue::step_;
+  using Queue::updates_;
+
+ public:
+  using Queue::aim;
+
+  __device__ __forceinline__ TermReader(const ScatterJob& job, const Segments& segments, int step)
+      : Queue(segments, step), job_(job) {}
+
   template <typename Visit>
-  __device__ __forceinline__ void read(Place first, Place end, const Columns& columns, Place next,
-                                       Visit visit) {
+  __device__ __forceinline__ void read(int64_t /*key*/, Place first, Place end,
+                                       const Columns& columns, Place next, Visit visit) {
     if (segments_.fused) {
       read_as<true>(first, end, columns, next, visit);
     } else {
@@ -47,7 +85,7 @@ class RowReader {
     }
   }
 
-  // The same for one place, of a problem that is not fused.
+  // The same for one place, of a problem with neither source rows nor weights.
   __device__ __forceinline__ typename Columns::Row read_one(const Columns& columns, Place next) {
     const auto loaded = columns.template load_constant<true>(
         row_at(columns.start(job_.src), updates_[0], job_.src.row_stride), job_.src);
@@ -106,20 +144,17 @@ class RowReader {
   }
 
   const ScatterJob& job_;
-  const Segments& segments_;
-  const int step_;
-  Place updates_[kBatch];
 };
 
-// One read, of places that may be none.
-template <typename Columns, typename Visit>
-__device__ __forceinline__ void for_each_row(const ScatterJob& job, const Segments& segments,
+// TermReader::read on its own. The range of places may be empty.
+template <typename Job, typename Columns, typename Visit>
+__device__ __forceinline__ void for_each_row(const Job& job, const Segments& segments, int64_t key,
                                              int64_t first, int step, int64_t end,
                                              const Columns& columns, Visit visit) {
   if (first >= end) return;
-  RowReader<Columns> reader(job, segments, step);
+  TermReader<Job, Columns> reader(job, segments, step);
   reader.aim(first);
-  reader.read(first, end, columns, first, visit);
+  reader.read(key, first, end, columns, first, visit);
 }
 
 template <typename T, typename Place = int64_t>
@@ -154,7 +189,7 @@ inline __device__ __noinline__ void describe_long_tile(const ScatterJob& job,
 }
 
 // Claims the next tile for the whole block; `tile` is in shared memory. False when none is left.
-// A block's first is its own, which saves it a wait.
+// A block starts with the tile of its own number, which saves it an atomic.
 __device__ __forceinline__ bool take_long_tile(const ScatterJob& job, const Segments& segments,
                                                bool is_first, LongTile& tile) {
   __syncthreads();

@@ -33,7 +33,7 @@ struct LongTask {
 };
 static_assert(sizeof(LongTask) == geometry::kLongTaskBytes);
 
-// What a counting sort has found room for.
+// How many places and groups a counting sort has handed out so far.
 struct alignas(8) Claimed {
   uint32_t places, groups;
 };
@@ -54,14 +54,14 @@ struct Runs {
 struct Segments : SegmentPlan {
   GroupList list{};
   Runs runs{};  // if given, `list` refers to its lists
-  // A segment reduction that starts during the last kernel gets the cache which that one's shared
-  // memory left.
+  // Whether to launch while the grouping kernel still runs. That hides the launch, but leaves the
+  // reduction only as much L1 cache as that kernel's shared memory left over.
   bool starts_early = false;
   bool claims_groups = false;  // the header has their number, and `groups` is only a bound
   Divisor by_vectors;
   int64_t round_groups, round_lanes;  // how far a thread moves from one round to the next
   int64_t last_place;
-  bool fused;
+  bool fused;         // has source rows or weights
   bool adds_plainly;  // a sum of unweighted rows onto self
   SegmentHeader* header;
   int32_t* arrivals;
@@ -87,7 +87,8 @@ struct Segments : SegmentPlan {
         lesser<int64_t>(ceil_div(rows, chunk_rows), geometry::kMaxChunksPerGroup));
   }
 
-  // With the arrivals. For a kernel that has a barrier before it lists groups.
+  // Zeroes the header and the arrival counters behind it, in place of a memset. The kernel needs a
+  // barrier between this and enlist_if_long.
   __device__ __forceinline__ void clear_header(int thread, int threads) const {
     auto* words = reinterpret_cast<int32_t*>(header);
     for (int i = thread; i < cleared_bytes / sizeof(int32_t); i += threads) words[i] = 0;
@@ -125,7 +126,7 @@ void enlist_long_groups(const ScatterJob& job, const Segments& segments, const C
 // Reduces the groups, whose long ones have been enlisted.
 void reduce_segments(const ScatterJob& job, const Segments& segments, const Context& context);
 
-// Its parts, in files of their own so that they compile side by side.
+// One for each kind of reduction, in files of their own so that they compile in parallel.
 void sum_float_segments(const ScatterJob& job, const Segments& segments, const Context& context);
 void reduce_segments_by_bits(const ScatterJob& job, const Segments& segments,
                              const Context& context);

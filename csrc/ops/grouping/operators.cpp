@@ -3,9 +3,13 @@
 #include "ops/grouping/operators.h"
 
 #include <bit>
+#include <utility>
 
+#include "core/problem/match_terms.h"
+#include "ops/grouping/computed_terms.h"
 #include "ops/grouping/segments.h"
 #include "ops/runtime/dtype.h"
+#include "ops/scatter/row_matrix.h"
 
 namespace torchops::ops {
 namespace {
@@ -169,8 +173,26 @@ at::Tensor group_dot_kernel(const at::Tensor& own, const at::Tensor& other,
                   groups && gather ? groups.order() : at::Tensor());
 }
 
-// A sum of `values`, shaped as `other`, in which a term is multiplied by whether `other` there
-// equals `own` at the place it goes to. The derivatives of amax and amin are such sums.
+// group_match_kernel for tensors of one floating-point type, without storing the terms.
+at::Tensor sum_matches(const at::Tensor& values, const at::Tensor& own, const at::Tensor& other,
+                       GroupTensors groups, GroupTensors gather) {
+  const RowMatrix value_rows(values, /*as_real=*/false);
+  const RowMatrix other_rows(other, /*as_real=*/false);
+  const RowMatrix own_rows(own, /*as_real=*/false);
+  GroupedUpdates updates = join_groups(groups, gather);
+  const at::Tensor source_rows = std::exchange(updates.source_rows, {});
+  at::Tensor out = at::empty(own.sizes(), values.options());
+  visit_float(value_rows.dtype(kGroupingName), [&]<typename T>(T) {
+    const MatchTerms<T> source{.matrices = {value_rows.rows(), other_rows.rows(), own_rows.rows()},
+                               .span = own_rows.width(),
+                               .source_rows = optional_int_array(source_rows)};
+    sum_computed_terms(source, updates, {kGroupingName, ScatterReduce::Sum, false}, out);
+  });
+  return out;
+}
+
+// For each group g, the sum of values[r] × (other[r] == own[g]) over the rows r that its updates
+// read, element by element. The derivatives of amax and amin are such sums.
 at::Tensor group_match_kernel(const at::Tensor& values, const at::Tensor& own,
                               const at::Tensor& other, at::TensorList group_tensors,
                               at::TensorList gather_tensors) {
@@ -183,6 +205,10 @@ at::Tensor group_match_kernel(const at::Tensor& values, const at::Tensor& own,
               "Grouping(): expected rows of one shape");
   if (own.is_meta()) return empty_with_rows(own, own.sym_size(0), values.scalar_type());
   if (own.numel() == 0) return at::empty(own.sizes(), values.options());
+  if (groups && values.is_floating_point() && own.dtype() == values.dtype() &&
+      other.dtype() == values.dtype()) {
+    return sum_matches(values, own, other, groups, gather);
+  }
 
   const int64_t width = own.numel() / own.size(0);
   const auto match_columns = [&](int64_t first, int64_t end) {
@@ -199,7 +225,8 @@ at::Tensor group_match_kernel(const at::Tensor& values, const at::Tensor& own,
   };
   if (!groups || !gather) return match_columns(0, width).reshape(own.sizes()).contiguous();
 
-  // No input has a row for each update, so the terms are made a few columns at a time.
+  // Other types, such as the integers that count ties, store their terms. No input has a row for
+  // each update, so they are made a few columns at a time.
   const int64_t elements = greater((own.numel() + other.numel()) / 2, kMatchChunkElements);
   const int64_t count = greater<int64_t>(groups.count().expect_int(), 1);
   const auto step =

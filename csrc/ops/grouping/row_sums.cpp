@@ -1,12 +1,7 @@
 #include "ops/grouping/row_sums.h"
 
-#include "cpu/scatter/scatter.h"
-#include "cuda/scatter/scatter.h"
 #include "ops/runtime/allocation.h"
-#include "ops/runtime/cuda_call.h"
-#include "ops/runtime/index_error.h"
 #include "ops/scatter/row_matrix.h"
-#include "ops/scatter/scatter.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -25,51 +20,26 @@ void check_term_types(const at::Tensor& table, const RowTerms& terms, const char
 }
 
 // A sum needs no order within a slot, so the strategies that group for themselves take a few
-// launches where group_index takes over a dozen. They end in the same gather. With a `source_op`,
-// they also check the source rows.
+// launches where group_index takes over a dozen. They end in the same segment kernel. With a
+// `source_op`, they also check the source rows.
 at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const RowTerms& terms,
                                  const ScatterOptions& options, const at::Tensor& self,
                                  const char* source_op = nullptr) {
-  const int64_t width = table.size(1);
-  at::Tensor out = allocate_tensor({terms.slots, width}, table.scalar_type(), table.device());
-  const ScatterProblem problem{
-      .op = options.op,
-      .dtype = dtype_of(options.op, table.scalar_type()),
-      .reduce = options.reduce,
-      .include_self = options.include_self,
-      .width = width,
-      .index = flat_index(terms.keys, terms.count, terms.slots),
-      .groups = {},
-      .src = RowMatrix(table, /*as_real=*/false).rows(),
-      .self = RowMatrix(self, /*as_real=*/false).rows(),
-      .out = {out.mutable_data_ptr(), width, 1},
-      .prior_fault = terms.fault.defined() ? terms.fault.const_data_ptr<int32_t>() : nullptr,
-      .source_rows = optional_int_array(terms.source_rows),
-      .weights = terms.weights.defined() ? terms.weights.const_data_ptr() : nullptr,
-      .source_limit = source_op != nullptr ? table.size(0) : 0,
-      .source_op = source_op};
+  at::Tensor out =
+      allocate_tensor({terms.slots, table.size(1)}, table.scalar_type(), table.device());
+  ScatterProblem problem = problem_of(terms, options, out);
+  problem.index = flat_index(terms.keys, terms.count, terms.slots);
+  problem.src = RowMatrix(table, /*as_real=*/false).rows();
+  problem.self = RowMatrix(self, /*as_real=*/false).rows();
+  if (source_op != nullptr) {
+    problem.source_limit = table.size(0);
+    problem.source_op = source_op;
+  }
   run_scatter(problem, table.device());
   return out;
 }
 
 }  // namespace
-
-void check_source_rows(const char* op, RowTerms& terms, int64_t rows) {
-  if (terms.count == 0) return;
-  const ScatterIndex sources = flat_index(terms.source_rows, terms.count, rows);
-  if (terms.source_rows.is_cpu()) {
-    if (const auto fault = cpu::check_index(op, sources, 0)) raise_index_error(*fault);
-    return;
-  }
-  if (!terms.fault.defined()) {
-    terms.fault = at::zeros({1}, terms.source_rows.options().dtype(at::kInt));
-  }
-  const CudaCall call(terms.source_rows.device());
-  if constexpr (kWithCuda) {
-    cuda::check_index(op, sources, 0, terms.fault.mutable_data_ptr<int32_t>(), call.context());
-  }
-  call.finish();
-}
 
 at::Tensor reduce_terms(const at::Tensor& table, const RowTerms& terms,
                         const ScatterOptions& options, const at::Tensor& self,

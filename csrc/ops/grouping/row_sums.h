@@ -12,16 +12,13 @@ struct RowTerms : GroupedUpdates {
   int64_t slots = 0;
 };
 
-// Checks terms.source_rows as indices into a table of `rows` rows. On CUDA it sets terms.fault,
-// which must be undefined or belong to this call alone.
-void check_source_rows(const char* op, RowTerms& terms, int64_t rows);
-
 // reduce_groups, for either kind of terms. `table` is a matrix.
 at::Tensor reduce_terms(const at::Tensor& table, const RowTerms& terms,
                         const ScatterOptions& options, const at::Tensor& self = {},
                         at::Tensor* positions = nullptr);
 
-// Both of the above, in two launches fewer where the kernel that groups the terms can check them.
+// check_source_rows, then reduce_terms. It saves two launches where the kernel that groups the
+// terms can check them too.
 at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, RowTerms terms,
                                   const ScatterOptions& options, const at::Tensor& self = {});
 

@@ -92,36 +92,67 @@ GroupedIndex group_offsets(const char* op, const at::Tensor& offsets, int64_t co
   return grouped;
 }
 
+void check_source_rows(const char* op, GroupedUpdates& updates, int64_t rows) {
+  if (!updates.source_rows.defined() || updates.count == 0) return;
+  const ScatterIndex sources = flat_index(updates.source_rows, updates.count, rows);
+  if (updates.source_rows.is_cpu()) {
+    raise_group_fault(cpu::check_index(op, sources, 0));
+    return;
+  }
+  const CudaCall call(updates.source_rows.device());
+  if (!updates.fault.defined()) updates.fault = cleared_group_fault(updates.source_rows);
+  if constexpr (kWithCuda) {
+    cuda::check_index(op, sources, 0, updates.fault.mutable_data_ptr<int32_t>(), call.context());
+  }
+  call.finish();
+}
+
 void check_updates(const char* op, GroupedUpdates& updates, int64_t rows) {
   const IntArray offsets = optional_int_array(updates.offsets);
   const int64_t offset_count = updates.offsets.numel();
-  const ScatterIndex sources = flat_index(updates.source_rows, updates.count, rows);
-  const bool has_sources = updates.source_rows.defined() && updates.count > 0;
   if (updates.offsets.is_cpu()) {
     raise_group_fault(cpu::check_offsets(op, offsets, offset_count, updates.count));
-    if (has_sources) raise_group_fault(cpu::check_index(op, sources, 0));
-    return;
-  }
-  const CudaCall call(updates.offsets.device());
-  // An earlier flag may belong to a GroupedIndex that is used again.
-  updates.fault =
-      updates.fault.defined() ? updates.fault.clone() : cleared_group_fault(updates.offsets);
-  if constexpr (kWithCuda) {
-    auto* flag = updates.fault.mutable_data_ptr<int32_t>();
-    if (offset_count > 0) {
-      cuda::check_offsets(op, offsets, offset_count, updates.count, flag, call.context());
+  } else {
+    const CudaCall call(updates.offsets.device());
+    // An earlier flag may belong to a GroupedIndex that is used again.
+    updates.fault =
+        updates.fault.defined() ? updates.fault.clone() : cleared_group_fault(updates.offsets);
+    if constexpr (kWithCuda) {
+      if (offset_count > 0) {
+        cuda::check_offsets(op, offsets, offset_count, updates.count,
+                            updates.fault.mutable_data_ptr<int32_t>(), call.context());
+      }
     }
-    if (has_sources) cuda::check_index(op, sources, 0, flag, call.context());
+    call.finish();
   }
-  call.finish();
+  check_source_rows(op, updates, rows);
+}
+
+ScatterProblem problem_of(const GroupedUpdates& updates, const ScatterOptions& options,
+                          const at::Tensor& out) {
+  const bool as_real = out.is_complex() && options.reduce != ScatterReduce::Prod;
+  const int64_t width = out.numel() / out.size(0) * (as_real ? 2 : 1);
+  const bool has_fault = !out.is_cpu() && updates.fault.defined();
+  return {.op = options.op,
+          .dtype = dtype_of(options.op,
+                            as_real ? c10::toRealValueType(out.scalar_type()) : out.scalar_type()),
+          .reduce = options.reduce,
+          .include_self = options.include_self,
+          .width = width,
+          .index = flat_index({}, updates.count, out.size(0)),
+          .groups = {optional_int_array(updates.offsets), optional_int_array(updates.order)},
+          .src = {},
+          .self = {},
+          .out = {out.mutable_data_ptr(), width, 1},
+          .prior_fault = has_fault ? updates.fault.const_data_ptr<int32_t>() : nullptr,
+          .source_rows = optional_int_array(updates.source_rows),
+          .weights = updates.weights.defined() ? updates.weights.const_data_ptr() : nullptr};
 }
 
 at::Tensor reduce_groups(const at::Tensor& src, const GroupedUpdates& updates,
                          const ScatterOptions& options, const at::Tensor& self,
                          at::Tensor* positions) {
-  const bool as_real = options.reduce != ScatterReduce::Prod;
-  const RowMatrix terms(src, as_real);
-  const DType dtype = terms.dtype(options.op);
+  dtype_of(options.op, src.scalar_type());  // An empty call refuses the same types.
   const int64_t groups = updates.offsets.numel() - 1;
   at::Tensor out = allocate_group_rows(src, groups, src.scalar_type());
   if (positions != nullptr) *positions = allocate_group_rows(src, groups, at::kLong);
@@ -129,24 +160,14 @@ at::Tensor reduce_groups(const at::Tensor& src, const GroupedUpdates& updates,
     if (positions != nullptr) positions->fill_(updates.count);
     return self.defined() ? out.copy_(self) : out.zero_();
   }
+  const bool as_real = options.reduce != ScatterReduce::Prod;
+  const RowMatrix terms(src, as_real);
   const RowMatrix start(self, as_real);
-  const bool has_fault = !src.is_cpu() && updates.fault.defined();
-  run_scatter(
-      {.op = options.op,
-       .dtype = dtype,
-       .reduce = options.reduce,
-       .include_self = options.include_self,
-       .width = terms.width(),
-       .index = flat_index({}, updates.count, groups),
-       .groups = {optional_int_array(updates.offsets), optional_int_array(updates.order)},
-       .src = terms.rows(),
-       .self = start.rows(),
-       .out = {out.mutable_data_ptr(), terms.width(), 1},
-       .prior_fault = has_fault ? updates.fault.const_data_ptr<int32_t>() : nullptr,
-       .source_rows = optional_int_array(updates.source_rows),
-       .weights = updates.weights.defined() ? updates.weights.const_data_ptr() : nullptr,
-       .positions = positions != nullptr ? positions->mutable_data_ptr<int64_t>() : nullptr},
-      src.device());
+  ScatterProblem problem = problem_of(updates, options, out);
+  problem.src = terms.rows();
+  problem.self = start.rows();
+  if (positions != nullptr) problem.positions = positions->mutable_data_ptr<int64_t>();
+  run_scatter(problem, src.device());
   return out;
 }
 

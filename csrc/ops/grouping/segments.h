@@ -24,7 +24,8 @@ GroupedIndex group_index(const char* op, const at::Tensor& index, int64_t size);
 GroupedIndex group_offsets(const char* op, const at::Tensor& offsets, int64_t count,
                            bool open_ends);
 
-// A Groups with the rest of a fused gather. Tensors are 1-D and contiguous, and all but `offsets`
+// Updates by group, and the row and weight of each.
+// Tensors are 1-D and contiguous, and all but `offsets`
 // may be undefined. Updates outside [offsets[0], offsets[-1]) are left out.
 struct GroupedUpdates {
   int64_t count = 0;       // of the updates
@@ -35,9 +36,17 @@ struct GroupedUpdates {
   at::Tensor fault;        // as in GroupedIndex; makes the result NaN
 };
 
-// For offsets and source rows that come from a user: checks them as indices into a src of `rows`
-// rows, and sets updates.fault.
+// Checks updates.source_rows, which come from a user, as indices into a src of `rows` rows. On CUDA
+// it sets updates.fault, which must be undefined or belong to this call alone.
+void check_source_rows(const char* op, GroupedUpdates& updates, int64_t rows);
+
+// The same, and the offsets too. An earlier updates.fault is copied first, so it may be shared.
 void check_updates(const char* op, GroupedUpdates& updates, int64_t rows);
+
+// The problem that reduces `updates` into `out`, a new contiguous (groups, ...) that is not empty.
+// The caller adds the terms and, if `updates` has no offsets, the index.
+ScatterProblem problem_of(const GroupedUpdates& updates, const ScatterOptions& options,
+                          const at::Tensor& out);
 
 // Reduces the rows of src, of shape (rows, ...), to a new contiguous (groups, ...). `self` has that
 // shape, or is undefined for zeros. For ArgMax and ArgMin, *positions gets each winner's update
