@@ -33,7 +33,10 @@ target_compile_options(_C PRIVATE -O2)
 target_compile_definitions(_C PRIVATE NDEBUG TORCHOPS_WITH_CUDA=$<BOOL:${TORCHOPS_WITH_CUDA}>)
 target_include_directories(_C SYSTEM PRIVATE
   ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
-target_include_directories(_C PRIVATE csrc/ops/compat/stand_ins)
+# functorch's headers include a JSON library that torch does not ship. Only this file needs them.
+set_source_files_properties(csrc/ops/compat/vmap.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/csrc/ops/compat/stand_ins
+  SKIP_UNITY_BUILD_INCLUSION ON)
 target_precompile_headers(_C PRIVATE
   <ATen/ATen.h> <ATen/ExpandUtils.h> <torch/csrc/autograd/VariableTypeUtils.h>
   <torch/csrc/autograd/functions/utils.h> <torch/library.h>)

@@ -1,5 +1,4 @@
-// Replaces one kernel in PyTorch's dispatcher.
-#include "ops/patch/patch.h"
+#include "ops/compat/interpose.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -27,7 +26,8 @@ class IgnoreWarnings final : public c10::WarningHandler {
 
 c10::RegistrationHandleRAII interpose(const c10::OperatorHandle& op, c10::DispatchKey key,
                                       Interposer kernel) {
-  // PyTorch warns of an override once in a process. WarnAlways leaves that one warning unspent.
+  // PyTorch warns only of the first override in a process. Under WarnAlways ours does not count as
+  // that one, so the user is still warned of another library's.
   const c10::WarningUtils::WarnAlways always;
   IgnoreWarnings ignore;
   const c10::WarningUtils::WarningHandlerGuard guard(&ignore);

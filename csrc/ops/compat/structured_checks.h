@@ -1,12 +1,14 @@
 // Runs the argument checks of one of ATen's structured operators, and nothing else of it, so that
-// an override accepts the same calls and words its errors alike in every version of PyTorch.
+// an override accepts the same calls and words its errors alike in every version of PyTorch. The
+// checks are the `meta` functions of the generated classes in at::meta, which are private.
 #pragma once
 
+#include "ops/compat/out_tensor.h"
 #include "ops/patch/patch.h"
 
 namespace torchops::ops::patch {
 
-// The parameters of the setter differ between versions, so they are deduced.
+// The last parameters of set_output_raw_strided differ between versions, so they are deduced.
 template <typename Meta, typename Setter = decltype(&at::impl::MetaBase::set_output_raw_strided)>
 class Checker;
 
@@ -24,7 +26,7 @@ class Checker<Meta, void (at::impl::MetaBase::*)(int64_t, at::IntArrayRef, at::I
     if (const at::Tensor* target = call_->target(output)) prepare_out(*target, sizes, options);
   }
 
-  // Once the output is declared, checks may ask for its device. `self` answers for it.
+  // Checks may ask for the output's device. A functional call has no output yet, so it gets `self`.
   const at::Tensor& maybe_get_output(int64_t output) override {
     if (const at::Tensor* target = call_->target(output)) return *target;
     return stand_in_;

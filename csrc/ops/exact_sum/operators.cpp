@@ -1,5 +1,5 @@
 // The internal operators under torchops.ExactSum and torchops.distributed. An array of sums is a
-// contiguous int64 tensor (planes, sums), with uint8 (3, sums) for its special terms. DepositTerms
+// contiguous int64 tensor (planes, sums), with uint8 (3, sums) for its special terms. Terms
 // and their index are (outer, length, inner).
 #include "cpu/exact_sum/arrays.h"
 

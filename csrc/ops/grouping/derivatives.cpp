@@ -1,7 +1,7 @@
 // Derivatives of the operators in operators.cpp. Each is written with those operators again, so it
 // is exact, reuses both groupings and has derivatives of its own.
+#include "ops/compat/autograd.h"
 #include "ops/grouping/operators.h"
-#include "ops/runtime/autograd.h"
 #include "ops/scatter/scatter.h"
 
 namespace torchops::ops {
@@ -68,13 +68,15 @@ struct Sides {
 
 // The number of updates in each group, shaped to broadcast to `rows`.
 Tensor counts_like(TensorList groups, const Tensor& rows) {
-  const Tensor& offsets = GroupTensors{groups}.offsets();
+  const GroupTensors grouping{groups};
+  const Tensor& offsets = grouping.offsets();
   Tensor counts = offsets.slice(0, 1) - offsets.slice(0, 0, -1);
   while (counts.dim() < rows.dim()) counts = counts.unsqueeze(-1);
   return counts;
 }
 
-// Inputs: src, weights. Saved: each if the other needs a gradient; whether it is a mean.
+// Inputs: src, weights. Saved: src if weights need a gradient, weights if src does, and whether it
+// is a mean.
 Gradients sum_backward(const Tensor& grad, const Saved& saved) {
   const auto [groups, gather, rest] = Sides(saved);
   const Tensor share = saved.constant<bool>(0)
@@ -210,7 +212,8 @@ Gradients winners_backward(const Tensor& grad, const Saved& saved) {
   Gradients gradients(2);
   if (saved.needs_gradient[0]) gradients[0] = grad.masked_fill(positions.ne(length), 0);
   if (saved.needs_gradient[1]) {
-    // Winners are distinct. A spare last place takes the slots that have none.
+    // No update wins two slots. Slots without a winner write to an extra last position, then cut
+    // off.
     c10::SymDimVector sizes(grad.sym_sizes());
     sizes[dim] = length + 1;
     const Tensor zeros = at::zeros({}, grad.options()).expand_symint(sizes);

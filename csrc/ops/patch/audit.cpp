@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "ops/compat/interpose.h"
 #include "ops/patch/patch.h"
 
 namespace torchops::ops::patch {
@@ -122,7 +123,8 @@ void start_audit() {
     for (const char* name : suspect.names) {
       const std::string qualified = c10::str("aten::", name);
       for (const c10::OperatorName& overload : all) {
-        if (overload.name != qualified) continue;
+        // The patch reports the calls of an overridden operator, as served or passed on.
+        if (overload.name != qualified || is_overridden(overload)) continue;
         const auto op = c10::Dispatcher::singleton().findSchema(overload);
         if (!op) continue;
         watch(*op, c10::DispatchKey::CUDA, name, suspect.applies);

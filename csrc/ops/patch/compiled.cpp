@@ -4,12 +4,15 @@
 #include "ops/grouping/row_sums.h"
 #include "ops/patch/patch.h"
 #include "ops/reduce/reduce.h"
-#include "ops/runtime/allocation.h"
 #include "ops/scatter/checks.h"
-#include "ops/scatter/row_matrix.h"
+#include "ops/scatter/scatter.h"
 
 namespace torchops::ops::patch {
 namespace {
+
+// The name in reports of a gather and a scatter that were served as one. It overrides no operator.
+constexpr const char* kFusedGather = "gather_add";
+const OverrideFamily kFusedGatherFamily(WhenStrict::Raise, {{kFusedGather, {}}});
 
 at::Tensor wrapped_index(const char* op, const at::Tensor& index, bool wraps, int64_t size) {
   check_index_dtype(op, index);
@@ -52,8 +55,7 @@ at::Tensor gather_add_meta(const std::optional<at::Tensor>& self, c10::SymInt ze
                           table.options());
 }
 
-// Row i of `src` joins row index[i] of `rows` rows of zeros, which are never written. `op` is the
-// ATen operator that this stands for.
+// `op` is the ATen operator that this call of index_scatter_onto_zeros stands for.
 at::Tensor scatter_onto_zeros(int64_t rows, const at::Tensor& index, const at::Tensor& src,
                               std::string_view op, std::string_view reduce, bool include_self) {
   const ScatterOptions options{static_name(op), parse_aten_reduce(reduce), include_self};
@@ -61,26 +63,7 @@ at::Tensor scatter_onto_zeros(int64_t rows, const at::Tensor& index, const at::T
   check_same_device(options.op, {src, index});
   TORCH_CHECK(src.is_floating_point() && src.dim() > 0 && index.sizes().equals({src.size(0)}),
               "_scatter_onto_zeros(): the arguments' shapes or types do not match");
-  at::DimVector sizes(src.sizes());
-  sizes[0] = rows;
-  at::Tensor out = allocate_tensor(sizes, src.scalar_type(), src.device());
-  if (src.is_contiguous() && src.numel() > 0 && sizes[0] > 0) {
-    const int64_t width = src.numel() / src.size(0);
-    run_scatter({.op = options.op,
-                 .dtype = dtype_of(options.op, src.scalar_type()),
-                 .reduce = options.reduce,
-                 .include_self = include_self,
-                 .width = width,
-                 .index = flat_index(index, index.numel(), sizes[0]),
-                 .groups = {},
-                 .src = {const_cast<void*>(src.const_data_ptr()), width, 1},
-                 .self = {},
-                 .out = {out.mutable_data_ptr(), width, 1},
-                 .source_rows = {}},
-                src.device());
-  } else {
-    index_scatter_out(out.zero_(), 0, index, src, options, out);
-  }
+  at::Tensor out = index_scatter_onto_zeros(rows, index, src, options);
   count_served(op);
   return out;
 }

@@ -3,29 +3,10 @@
 #include <limits>
 
 #include "ops/patch/patch.h"
-#include "ops/runtime/allocation.h"
-#include "ops/scatter/row_matrix.h"
 #include "ops/scatter/scatter.h"
 
 namespace torchops::ops::patch {
 namespace {
-
-at::Tensor sum_into_bins(const char* op, int64_t bins, const at::Tensor& index,
-                         const at::Tensor& weights) {
-  if (index.numel() == 0) return at::zeros({bins}, weights.options());
-  at::Tensor totals = allocate_tensor({bins}, weights.scalar_type(), weights.device());
-  const RowMatrix terms(weights, /*as_real=*/false);
-  run_scatter({.op = op,
-               .dtype = terms.dtype(op),
-               .index = flat_index(index, index.numel(), bins),
-               .groups = {},
-               .src = terms.rows(),
-               .self = {},
-               .out = {totals.mutable_data_ptr(), 1, 1},
-               .source_rows = {}},
-              totals.device());
-  return totals;
-}
 
 at::Tensor ones_for(const at::Tensor& index, at::ScalarType dtype) {
   return at::ones({}, index.options().dtype(dtype)).expand(index.sizes());
@@ -58,7 +39,7 @@ Results serve_bincount(const Call& call) {
   const at::Tensor terms = !weights.defined()                    ? ones_for(index, at::kLong)
                            : weights.scalar_type() == at::kFloat ? weights
                                                                  : weights.to(at::kDouble);
-  return {sum_into_bins("bincount", std::max(last_bin + 1, minlength), index, terms)};
+  return {index_scatter_onto_zeros(std::max(last_bin + 1, minlength), index, terms, {"bincount"})};
 }
 
 // The outer edges of the bins, as CPU scalars of the type that positions are computed in.
@@ -75,7 +56,7 @@ std::pair<at::Tensor, at::Tensor> histogram_range(const Call& call, at::ScalarTy
     const at::Tensor centre = low;
     low = centre - 1;
     high = centre + 1;
-    if (centre.is_floating_point()) {  // Beside a large value, 1 is lost.
+    if (centre.is_floating_point()) {  // A large centre would absorb the 1.
       const at::Tensor infinity = at::full_like(centre, INFINITY);
       low = low.minimum(centre.nextafter(-infinity));
       high = high.maximum(centre.nextafter(infinity));
@@ -142,17 +123,18 @@ Results serve_histc(const Call& call) {
                                ? find_unit_bins(self.reshape(-1), bins, call[2].toInt())
                                : find_bins(call, bins);
   const at::Tensor counts =
-      sum_into_bins("histc", bins + 1, index, ones_for(index, dtype)).resize_({bins});
+      index_scatter_onto_zeros(bins + 1, index, ones_for(index, dtype), {"histc"}).resize_({bins});
   // PyTorch casts to the type of out= on CUDA alone.
   return {self.is_cuda() && call.target() != nullptr ? counts.to(call.target()->scalar_type())
                                                      : counts};
 }
-
-}  // namespace
 
 std::vector<Override> count_overrides() {
   return {{"bincount", {"bincount"}, serve_bincount},
           {"histc", {"histc", "histc.out"}, serve_histc}};
 }
 
+const OverrideFamily kCountFamily(WhenStrict::Raise, count_overrides());
+
+}  // namespace
 }  // namespace torchops::ops::patch

@@ -99,7 +99,7 @@ GroupedIndex divide_into_bags(const at::Tensor& offsets, int64_t bags, int64_t i
   try {
     return group_offsets(kBagOp, bounds, indices, /*open_ends=*/false);
   } catch (const c10::IndexError& error) {
-    // PyTorch's type. It cannot be asked for its wording, as it may not survive these offsets.
+    // PyTorch raises RuntimeError here. Its kernel is not run for the wording: it could crash.
     TORCH_CHECK(!offsets.is_cpu(), error.msg());
     throw;
   }
@@ -132,7 +132,8 @@ Results serve_embedding_bag(const Call& call) {
     at::sub_out(sizes, layout.offsets.narrow(0, 1, bags.count),
                 layout.offsets.narrow(0, 0, bags.count));
   }
-  // As in PyTorch, a place for the last offset means nothing, and the shapes vary by device.
+  // As in PyTorch, bag_size may have an unused element for the last offset, depending on the
+  // device.
   bag_size.resize_({on_cpu && !kForwardOnly ? bags.count : bags.offsets.numel()});
   if (bag_size.numel() > bags.count) bag_size[bags.count].zero_();
 
@@ -171,7 +172,7 @@ Results serve_bag_weight_gradient(const Call& call) {
     return {scatter_out(table, 0, call.tensor(4).clamp_min(0), grad.masked_fill(bag_size() == 0, 0),
                         {kBagOp}, table)};
   }
-  // An empty bag's row is read for padding at most, whose gradient is dropped.
+  // Dividing by an empty bag's size is harmless: only padding reads that row, and gets no gradient.
   if (mode == BagMode::Mean) grad = divide_by_counts(grad, bag_size());
 
   RowTerms terms;
@@ -204,8 +205,6 @@ Results serve_bag_sample_weight_gradient(const Call& call) {
   return {padding_idx < 0 ? dots : dots.masked_fill_(indices == padding_idx, 0)};
 }
 
-}  // namespace
-
 std::vector<Override> embedding_overrides() {
   return {
       {"embedding_backward", {"embedding_dense_backward"}, serve_embedding_backward},
@@ -224,4 +223,7 @@ std::vector<Override> embedding_overrides() {
   };
 }
 
+const OverrideFamily kEmbeddingFamily(WhenStrict::Raise, embedding_overrides());
+
+}  // namespace
 }  // namespace torchops::ops::patch

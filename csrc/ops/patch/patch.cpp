@@ -1,7 +1,6 @@
 // Installs the overrides, decides which calls they serve, and counts both kinds.
 #include "ops/patch/patch.h"
 
-#include <ATen/native/Resize.h>
 #include <c10/util/ScopeExit.h>
 
 #include <atomic>
@@ -9,6 +8,8 @@
 #include <map>
 #include <mutex>
 
+#include "ops/compat/interpose.h"
+#include "ops/compat/out_tensor.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/dtype.h"
 #include "ops/scatter/checks.h"
@@ -19,24 +20,16 @@ namespace {
 using torch::jit::Stack;
 
 struct CoveredOperator {
-  explicit CoveredOperator(Override given) : rule(std::move(given)) {}
-
   Override rule;
-  std::atomic<int64_t> served{0};
+  WhenStrict when_strict;
+  std::atomic<int64_t>* served;  // shared by the overrides of one name
 };
 
 struct PatchState {
-  PatchState() {
-    operators.emplace_back(Override{kFusedGather, {}});
-    for (const auto family : {scatter_overrides, reduce_overrides, count_overrides,
-                              embedding_overrides, sparse_overrides}) {
-      for (Override& rule : family()) operators.emplace_back(std::move(rule));
-    }
-    operators.emplace_back(segment_override());
-    operators.emplace_back(randperm_override());
-  }
+  // Entries are added to these two only while the extension loads.
+  std::deque<CoveredOperator> operators;
+  std::map<std::string_view, std::atomic<int64_t>> served;
 
-  std::deque<CoveredOperator> operators;  // randperm is the last
   std::atomic<bool> strict{false};
 
   std::mutex mutex;  // for the members below
@@ -50,30 +43,24 @@ PatchState& patch_state() {
   return *state;
 }
 
-// True inside an override, whose own ATen calls are not the user's.
-thread_local bool serving = false;
+// The outermost override that this thread is running. The ATen calls it makes are not the user's.
+thread_local const CoveredOperator* serving = nullptr;
 
 void record_passed(const CoveredOperator& covered, std::string_view reason) {
   PatchState& state = patch_state();
-  TORCH_CHECK(!state.strict, "torchops.patch(strict=True) cannot serve ", covered.rule.name, " (",
-              reason, "). Without strict=True the call goes to PyTorch.");
+  // A call made by an override that never raises for strict=True must not raise either.
+  const bool may_raise = covered.when_strict == WhenStrict::Raise &&
+                         (serving == nullptr || serving->when_strict == WhenStrict::Raise);
+  TORCH_CHECK(!(state.strict && may_raise), "torchops.patch(strict=True) cannot serve ",
+              covered.rule.name, " (", reason, "). Without strict=True the call goes to PyTorch.");
   const std::scoped_lock lock(state.mutex);
   ++state.passed[c10::str(covered.rule.name, " (", reason, ")")];
-}
-
-template <typename Tensor>
-bool is_named(const Tensor& tensor) {
-  if constexpr (requires { tensor.has_names(); }) {  // Newer PyTorch has no named tensors.
-    return tensor.has_names();
-  } else {
-    return false;
-  }
 }
 
 // The override of one overload on one device.
 class Server {
  public:
-  Server(CoveredOperator& covered, const c10::FunctionSchema& schema, bool on_cpu)
+  Server(const CoveredOperator& covered, const c10::FunctionSchema& schema, bool on_cpu)
       : covered_(&covered), arity_(schema.arguments().size()), on_cpu_(on_cpu) {
     for (size_t i = arity_; i-- > 0;) {
       if (!schema.is_mutable({c10::SchemaArgType::input, i})) continue;
@@ -92,8 +79,10 @@ class Server {
       return;
     }
 
-    const bool nested = std::exchange(serving, true);
-    const auto restore = c10::make_scope_exit([nested] { serving = nested; });
+    const CoveredOperator* const outer = serving;
+    const bool nested = outer != nullptr;
+    if (!nested) serving = covered_;
+    const auto restore = c10::make_scope_exit([outer] { serving = outer; });
     Results results;
     try {
       results = covered_->rule.serve(call);
@@ -104,7 +93,7 @@ class Server {
       throw;
     }
     for (size_t i = 0; i < targets_; ++i) deliver(results[i], *call.target(i));
-    if (!nested) covered_->served.fetch_add(1, std::memory_order_relaxed);
+    if (!nested) covered_->served->fetch_add(1, std::memory_order_relaxed);
     torch::jit::drop(stack, arity_);
     for (at::Tensor& result : results) stack.emplace_back(std::move(result));
   }
@@ -129,7 +118,7 @@ class Server {
   }
 
   // The type and wording of PyTorch's error vary with the operator, layout and version, so let it
-  // fail on the same arguments. It writes to a stand-in, and the real target stays unchanged.
+  // fail on the same arguments. It writes to a temporary, so the real target stays unchanged.
   void reword(const std::string& detail, const c10::SafeKernelFunction& previous,
               c10::DispatchKeySet keys, const Stack& stack) const {
     Stack copy = torch::jit::last(stack, arity_).vec();
@@ -145,12 +134,12 @@ class Server {
     }
   }
 
-  CoveredOperator* covered_;
+  const CoveredOperator* covered_;
   size_t arity_, first_target_ = 0, targets_ = 0;
   bool on_cpu_;
 };
 
-void install_overrides(CoveredOperator& covered,
+void install_overrides(const CoveredOperator& covered,
                        std::vector<c10::RegistrationHandleRAII>& handles) {
   using c10::BackendComponent;
   using c10::DispatchKey;
@@ -186,6 +175,17 @@ void install_overrides(CoveredOperator& covered,
   }
 }
 
+// Installs all of them or, if one fails, none.
+std::vector<c10::RegistrationHandleRAII> install_all(bool needs_randperm_option) {
+  std::vector<c10::RegistrationHandleRAII> handles;
+  for (const CoveredOperator& covered : patch_state().operators) {
+    if (covered.rule.needs_randperm_option == needs_randperm_option) {
+      install_overrides(covered, handles);
+    }
+  }
+  return handles;
+}
+
 void configure_patch(bool active, bool strict, bool randperm) {
   PatchState& state = patch_state();
   const std::scoped_lock lock(state.mutex);
@@ -193,16 +193,12 @@ void configure_patch(bool active, bool strict, bool randperm) {
   if (!active) {
     state.kernels.clear();
   } else if (state.kernels.empty()) {
-    std::vector<c10::RegistrationHandleRAII> handles;  // all or none
-    for (size_t i = 0; i + 1 < state.operators.size(); ++i) {
-      install_overrides(state.operators[i], handles);
-    }
-    state.kernels = std::move(handles);
+    state.kernels = install_all(/*needs_randperm_option=*/false);
   }
   if (!randperm) {
     state.randperm_kernels.clear();
   } else if (state.randperm_kernels.empty()) {
-    install_overrides(state.operators.back(), state.randperm_kernels);
+    state.randperm_kernels = install_all(/*needs_randperm_option=*/true);
   }
 }
 
@@ -213,10 +209,7 @@ std::tuple<Counts, Counts> patch_counts() {
   PatchState& state = patch_state();
   Counts served;
   Counts passed;
-  for (const CoveredOperator& covered : state.operators) {
-    const int64_t earlier = served.contains(covered.rule.name) ? served.at(covered.rule.name) : 0;
-    served.insert_or_assign(covered.rule.name, earlier + covered.served);
-  }
+  for (const auto& [name, count] : state.served) served.insert(std::string(name), count.load());
   const std::scoped_lock lock(state.mutex);
   for (const auto& [name, count] : state.passed) passed.insert(name, count);
   return {served, passed};
@@ -224,12 +217,28 @@ std::tuple<Counts, Counts> patch_counts() {
 
 }  // namespace
 
+OverrideFamily::OverrideFamily(WhenStrict when_strict, std::vector<Override> overrides) {
+  PatchState& state = patch_state();
+  for (Override& rule : overrides) {
+    std::atomic<int64_t>* const served = &state.served[rule.name];
+    state.operators.push_back({std::move(rule), when_strict, served});
+  }
+}
+
 void count_served(std::string_view name) {
-  auto& operators = patch_state().operators;
-  const auto covered = std::ranges::find_if(
-      operators, [name](const CoveredOperator& each) { return each.rule.name == name; });
-  TORCH_CHECK(covered != operators.end(), "torchops.patch() does not cover ", name);
-  covered->served.fetch_add(1, std::memory_order_relaxed);
+  auto& served = patch_state().served;
+  const auto entry = served.find(name);
+  TORCH_CHECK(entry != served.end(), "torchops.patch() does not cover ", name);
+  entry->second.fetch_add(1, std::memory_order_relaxed);
+}
+
+bool is_overridden(const c10::OperatorName& overload) {
+  const auto matches = [name = c10::toString(overload)](const char* listed) {
+    return name == c10::str("aten::", listed);
+  };
+  return std::ranges::any_of(patch_state().operators, [&](const CoveredOperator& covered) {
+    return !covered.rule.sparse && std::ranges::any_of(covered.rule.overloads, matches);
+  });
 }
 
 void check_same_device(const char* op, at::TensorList tensors) {
@@ -238,14 +247,6 @@ void check_same_device(const char* op, at::TensorList tensors) {
                 "Expected all tensors to be on the same device, but ", op, " got ",
                 tensors[0].device(), " and ", tensor.device());
   }
-}
-
-void prepare_out(const at::Tensor& out, at::IntArrayRef sizes, at::TensorOptions options) {
-  TORCH_CHECK(options.dtype() == out.dtype(), "Expected out tensor to have dtype ", options.dtype(),
-              ", but got ", out.dtype(), " instead");
-  TORCH_CHECK(options.device() == out.device(), "Expected out tensor to have device ",
-              options.device(), ", but got ", out.device(), " instead");
-  at::native::resize_output(out, sizes);
 }
 
 TORCH_LIBRARY_FRAGMENT(detops, m) {

@@ -2,7 +2,6 @@
 // below autograd, autocast, torch.func and tensor subclasses, which therefore work unchanged.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,7 +14,7 @@ namespace torchops::ops::patch {
 // serve the functional, in-place and out= overloads, whose leading arguments are the same.
 class Call {
  public:
-  // Those from `first_target` on, `targets` in number, are the tensors that the call writes.
+  // The call writes the `targets` arguments that begin at `first_target`.
   Call(c10::ArrayRef<c10::IValue> arguments, size_t first_target, size_t targets)
       : arguments_(arguments), first_target_(first_target), targets_(targets) {}
 
@@ -49,42 +48,39 @@ struct Override {
   const char* (*objection)(const Call&) = nullptr;
   // Serves the sparse layouts and leaves the dense kernels alone.
   bool sparse = false;
-  // PyTorch's CPU kernel checks every index, so it can be asked how it words a bad one.
+  // On a bad index on the CPU, run PyTorch's kernel to raise its own error. Only for kernels that
+  // check every index.
   bool has_index_errors = false;
+  // Installed only under patch(randperm=True).
+  bool needs_randperm_option = false;
 };
 
-std::vector<Override> scatter_overrides();
-std::vector<Override> reduce_overrides();
-std::vector<Override> count_overrides();
-std::vector<Override> embedding_overrides();
-std::vector<Override> sparse_overrides();
-Override segment_override();
-Override randperm_override();
+// What becomes of a call that an override declines, under patch(strict=True). Without it, the call
+// always goes to PyTorch and is counted as passed.
+enum class WhenStrict : uint8_t {
+  // For every new override: a strict program that ran before the override existed must still run.
+  PassOn,
+  // For the overrides of release 0.1.0.
+  Raise,
+};
 
-// The name in reports of a gather and a scatter that were served as one.
-inline constexpr const char* kFusedGather = "gather_add";
+// Adds overrides to the patch. Define one at namespace scope, in the file that implements them:
+//
+//   const OverrideFamily kScanFamily(WhenStrict::PassOn, {{"cumsum", {"cumsum"}, serve_cumsum}});
+struct OverrideFamily {
+  OverrideFamily(WhenStrict when_strict, std::vector<Override> overrides);
+};
 
-// Counts a call that came by another way than ATen. `name` is an Override's, or kFusedGather.
+// Counts a call that was served without passing through ATen. `name` is an Override's.
 void count_served(std::string_view name);
+
+// Whether an override serves this overload for dense tensors.
+bool is_overridden(const c10::OperatorName& overload);
 
 // ATen's names for reductions, which include max and min.
 ScatterReduce parse_aten_reduce(std::string_view name);
 
 // Skips undefined tensors. The first is defined.
 void check_same_device(const char* op, at::TensorList tensors);
-
-// Checks an out= tensor's type and device as ATen's generated code does, and resizes it.
-void prepare_out(const at::Tensor& out, at::IntArrayRef sizes, at::TensorOptions options);
-
-// A kernel that is handed the one it replaced.
-using Interposer = std::function<void(const c10::SafeKernelFunction& previous, c10::DispatchKeySet,
-                                      torch::jit::Stack&)>;
-
-// Replaces the kernel at `key`, without a warning, for as long as the handle lives.
-c10::RegistrationHandleRAII interpose(const c10::OperatorHandle& op, c10::DispatchKey key,
-                                      Interposer kernel);
-
-// `overload` is "name" or "name.overload". Empty if this version of PyTorch lacks it.
-std::optional<c10::OperatorHandle> find_aten_operator(std::string_view overload);
 
 }  // namespace torchops::ops::patch

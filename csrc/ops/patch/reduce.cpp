@@ -63,8 +63,6 @@ const char* objection_to_sum(const Call& call) {
   return find_dtype(dtype) ? nullptr : c10::toString(dtype);
 }
 
-}  // namespace
-
 std::vector<Override> reduce_overrides() {
   using namespace at::meta;
   using enum Reduction;
@@ -85,16 +83,21 @@ std::vector<Override> reduce_overrides() {
 
 // Every other form is composed from this one: (n, generator?, out).
 Override randperm_override() {
-  return {"randperm",
-          {"randperm.generator_out"},
-          [](const Call& call) -> Results {
+  return {.name = "randperm",
+          .overloads = {"randperm.generator_out"},
+          .serve = [](const Call& call) -> Results {
             at::Tensor out = call.out();
             return {randperm_out(call[0].toInt(), call[1].toOptional<at::Generator>(), out)};
           },
-          [](const Call& call) -> const char* {
+          .objection = [](const Call& call) -> const char* {
             const at::ScalarType dtype = call.target()->scalar_type();
             return randperm_supports(dtype) ? nullptr : c10::toString(dtype);
-          }};
+          },
+          .needs_randperm_option = true};
 }
 
+const OverrideFamily kReduceFamily(WhenStrict::Raise, reduce_overrides());
+const OverrideFamily kRandpermFamily(WhenStrict::Raise, {randperm_override()});
+
+}  // namespace
 }  // namespace torchops::ops::patch

@@ -135,18 +135,6 @@ Results serve_put(const Call& call) {
   return {dense};
 }
 
-}  // namespace
-
-ScatterReduce parse_aten_reduce(std::string_view name) {
-  if (name == "sum") return ScatterReduce::Sum;
-  if (name == "mean") return ScatterReduce::Mean;
-  if (name == "prod") return ScatterReduce::Prod;
-  if (name == "amax" || name == "max") return ScatterReduce::Amax;
-  TORCH_CHECK(name == "amin" || name == "min",
-              "reduce argument must be either sum, prod, mean, amax or amin, got ", name);
-  return ScatterReduce::Amin;
-}
-
 std::vector<Override> scatter_overrides() {
   std::vector<Override> overrides = {
       {"scatter", {"scatter.src", "scatter_.src", "scatter.src_out"}, serve_scatter},
@@ -170,6 +158,20 @@ std::vector<Override> scatter_overrides() {
   };
   for (Override& rule : overrides) rule.has_index_errors = true;
   return overrides;
+}
+
+const OverrideFamily kScatterFamily(WhenStrict::Raise, scatter_overrides());
+
+}  // namespace
+
+ScatterReduce parse_aten_reduce(std::string_view name) {
+  if (name == "sum") return ScatterReduce::Sum;
+  if (name == "mean") return ScatterReduce::Mean;
+  if (name == "prod") return ScatterReduce::Prod;
+  if (name == "amax" || name == "max") return ScatterReduce::Amax;
+  TORCH_CHECK(name == "amin" || name == "min",
+              "reduce argument must be either sum, prod, mean, amax or amin, got ", name);
+  return ScatterReduce::Amin;
 }
 
 }  // namespace torchops::ops::patch

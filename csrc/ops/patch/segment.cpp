@@ -101,8 +101,8 @@ Results serve_segment_reduce(const Call& call) {
   return {result.resize_(sizes)};
 }
 
+const OverrideFamily kSegmentFamily(WhenStrict::Raise,
+                                    {{kSegmentOp, {kSegmentOp}, serve_segment_reduce}});
+
 }  // namespace
-
-Override segment_override() { return {kSegmentOp, {kSegmentOp}, serve_segment_reduce}; }
-
 }  // namespace torchops::ops::patch

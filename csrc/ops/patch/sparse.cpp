@@ -36,7 +36,7 @@ at::Tensor stored_values(const at::Tensor& matrix) {
   return (matrix.is_sparse() ? matrix._values() : matrix.values()).resolve_conj().resolve_neg();
 }
 
-// The line of each entry of a compressed matrix.
+// The row (CSR) or column (CSC) of each entry of a compressed matrix.
 GroupedIndex decompress(const at::Tensor& offsets, int64_t entries) {
   return group_offsets(kProductOp, offsets, entries, /*open_ends=*/false);
 }
@@ -218,7 +218,7 @@ Results serve_mm_reduce_backward(const Call& call) {
     if (wanted[1]) grads[1] = multiply_add({}, matrix.t(), grad, 0, 1);
     return grads;
   }
-  // The winner of an empty row is one past the last entry. It gets a place that is then dropped.
+  // The winner of an empty row is one past the last entry. Its sum is computed and dropped.
   const at::Tensor winners = call.tensor(4).to(at::kLong);
   const at::Tensor values = at::constant_pad_nd(matrix.values(), {0, 1});
   const at::Tensor padded = at::constant_pad_nd(dense, {0, 0, 0, 1});
@@ -245,8 +245,6 @@ const char* objection_to_reducing(const Call& call) {
   return plain && matrix.is_floating_point() ? nullptr : "not one real CSR matrix";
 }
 
-}  // namespace
-
 std::vector<Override> sparse_overrides() {
   std::vector<Override> overrides = {
       {"coalesce", {"_coalesce"}, serve_coalesce},
@@ -264,4 +262,7 @@ std::vector<Override> sparse_overrides() {
   return overrides;
 }
 
+const OverrideFamily kSparseFamily(WhenStrict::Raise, sparse_overrides());
+
+}  // namespace
 }  // namespace torchops::ops::patch

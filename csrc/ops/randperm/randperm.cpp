@@ -3,7 +3,7 @@
 
 #include "cpu/permutation/permutation.h"
 #include "cuda/permutation/permutation.h"
-#include "ops/randperm/generator_key.h"
+#include "ops/compat/generator_key.h"
 #include "ops/runtime/allocation.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/dtype.h"

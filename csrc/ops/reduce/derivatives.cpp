@@ -1,8 +1,8 @@
 // The derivatives and vmap rules of reduce_axis and argreduce. Every sum in a formula is exact.
+#include "ops/compat/autograd.h"
+#include "ops/compat/vmap.h"
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/shape.h"
-#include "ops/runtime/autograd.h"
-#include "ops/runtime/batching.h"
 #include "ops/scatter/scatter.h"
 
 namespace torchops::ops {
@@ -24,7 +24,7 @@ const auto& argreduce_operator() {
   return op;
 }
 
-// The dims of one call, and moves between the shapes of its input and its result.
+// The reduced dims of one call, and conversions between the shapes of its input and its result.
 class ReducedDims {
  public:
   ReducedDims(DimMask mask, int64_t rank) {

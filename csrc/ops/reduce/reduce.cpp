@@ -86,7 +86,7 @@ at::Tensor readable_input(const at::Tensor& self, Reduction reduction, at::Scala
   if (at::isFloat8Type(self.scalar_type())) {
     return readable_input(self.to(at::kFloat), reduction, out_type);
   }
-  // The kernels skip a NaN part by part, and have no test that skips one.
+  // The kernels would skip only the NaN part of a complex number, and no NaN in a sum to bool.
   if (reduction == Reduction::Nansum && (self.is_complex() || out_type == at::kBool)) {
     return readable_input(at::where(self.isnan(), 0, self), Reduction::Sum, out_type);
   }

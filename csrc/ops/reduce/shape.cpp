@@ -20,7 +20,7 @@ std::optional<Reduction> find_reduction(std::string_view name, bool with_positio
   return has_position(reduction) == with_position ? std::optional(reduction) : std::nullopt;
 }
 
-// An extreme has no identity.
+// A maximum or minimum of no terms is undefined.
 void check_has_terms(const char* op, const at::Tensor& self, at::IntArrayRef dims, DimMask mask,
                      Reduction reduction) {
   for (int64_t dim = 0; dim < self.dim(); ++dim) {

@@ -51,8 +51,8 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
   });
 }
 
-// malloc maps a block this large anew at every call, and faulting it in by 4 KB pages would take
-// longer than the kernel that fills it. The advice goes with the mapping, and may be refused.
+// malloc maps a block of kAlwaysMapped or more anew at every call, and faulting it in by 4 KB pages
+// would take longer than the kernel that fills it. madvise is only a hint, and ends with the block.
 void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] size_t bytes) {
 #ifdef __linux__
   constexpr size_t kAlwaysMapped = size_t{32} << 20;

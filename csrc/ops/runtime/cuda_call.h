@@ -1,4 +1,4 @@
-// The frame around an operator's CUDA launches.
+// What every CUDA operator does around its launches: device, stream, scratch and pending errors.
 #pragma once
 
 #include "cuda/common/context.h"

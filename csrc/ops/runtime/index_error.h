@@ -21,7 +21,7 @@ inline std::string broken_rule(const IndexFault& fault) {
   return fault.value < 0 ? "; offsets must not be negative" : "; offsets must not decrease";
 }
 
-// The one wording of a bad index, on either device.
+// Raises the error for a bad index, in the same words on either device.
 [[noreturn]] inline void raise_index_error(const IndexFault& fault) {
   C10_THROW_ERROR(IndexError,
                   c10::str(fault.op, "(): ", fault.kind == FaultKind::Index ? "index " : "offset ",

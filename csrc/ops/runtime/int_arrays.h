@@ -10,8 +10,8 @@ inline IntArray int_array(const at::Tensor& tensor) {
   return {tensor.const_data_ptr(), tensor.scalar_type() == at::kLong};
 }
 
-// `ints` broadcast to the non-empty shape `sizes`, each of whose elements stands for `run`. It is
-// replaced by the tensor that the result points into, a copy only if it has gaps.
+// `ints` broadcast to the non-empty shape `sizes`, with each element repeated `run` times. `ints`
+// is replaced by the tensor that owns the result's memory, which is a copy only if it was strided.
 inline BroadcastInts broadcast_ints(at::Tensor& ints, at::IntArrayRef sizes, int64_t run) {
   if (ints.sizes() != sizes || !ints.is_contiguous()) {
     ints = ints.expand(sizes);

@@ -7,8 +7,8 @@
 #include "cpu/scatter/scatter.h"
 #include "cuda/reduce/strategies.h"
 #include "cuda/scatter/plan.h"
+#include "ops/runtime/bindings.h"
 #include "ops/runtime/cuda_call.h"
-#include "ops/runtime/direct_calls.h"
 #include "ops/runtime/routing.h"
 
 namespace py = pybind11;
@@ -16,7 +16,7 @@ namespace py = pybind11;
 PYBIND11_MODULE(_C, module) {
   using namespace torchops;
   module.attr("with_cuda") = ops::kWithCuda;
-  if (PyModule_AddFunctions(module.ptr(), ops::direct_calls()) != 0) throw py::error_already_set();
+  ops::Bindings::define_all(module);
 
   // The family, the device, the name and the needs served of every strategy.
   module.def("strategies", [] {

@@ -2,7 +2,7 @@
 // type. So do ours, or a float32 target would refuse the half-precision output of a layer.
 #include <ATen/autocast_mode.h>
 
-#include "ops/runtime/autograd.h"
+#include "ops/compat/autograd.h"
 #include "ops/scatter/scatter.h"
 
 namespace torchops::ops {

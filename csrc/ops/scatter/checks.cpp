@@ -113,7 +113,7 @@ bool may_overlap_itself(const at::Tensor& tensor) {
     if (tensor.size(d) > 1) dims.emplace_back(tensor.stride(d), tensor.size(d));
   }
   std::ranges::sort(dims);
-  int64_t last = 0;  // the furthest offset that the finer dims reach
+  int64_t last = 0;  // the furthest offset that the dims of smaller stride reach
   for (const auto& [stride, size] : dims) {
     if (stride <= last) return true;
     last += (size - 1) * stride;

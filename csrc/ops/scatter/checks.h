@@ -39,7 +39,8 @@ void check_index_fits(const char* op, const at::Tensor& index, const char* name,
 int64_t check_scatter(const at::Tensor& self, int64_t dim, const at::Tensor& index,
                       const at::Tensor& src, const ScatterOptions& options);
 
-// As a view of overlapping windows does. PyTorch's own check sees only strides of 0.
+// Whether two elements may share memory, as in a view from unfold(). PyTorch's own check sees only
+// strides of 0.
 bool may_overlap_itself(const at::Tensor& tensor);
 
 // A new contiguous tensor like `self`, or else `out`, refused if it overlaps itself, or one of

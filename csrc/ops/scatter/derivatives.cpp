@@ -270,7 +270,7 @@ void differentiate(const ScatterCall& call, const at::Tensor& result) {
 
 void differentiate_in_place(ScatterCall call, c10::function_ref<void()> run) {
   const at::Tensor target = call.self;
-  torch::autograd::check_inplace(target, torch::autograd::compute_requires_grad(target, call.src));
+  check_may_overwrite(target, call.src);
   History history("DetScatterBackward", scatter_backward, target, call.src);
   // The clone has the old values and its own copy of the old tangent.
   if (derivative_reads_self(call.options)) call.self = target.clone();

@@ -1,11 +1,11 @@
 // The derivatives of a scatter, in reverse and forward mode. They use only elementwise operators
-// and our own scatter and take, so they keep the promise, survive a bad index and can be
+// and our own scatter and take, so their sums are exact, and they survive a bad index and can be
 // differentiated again.
 #pragma once
 
 #include <c10/util/FunctionRef.h>
 
-#include "ops/runtime/autograd.h"
+#include "ops/compat/autograd.h"
 #include "ops/scatter/scatter.h"
 
 namespace torchops::ops {
@@ -19,7 +19,7 @@ struct ScatterCall {
 };
 
 inline bool is_differentiated(const at::Tensor& self, const at::Tensor& src) {
-  return torch::autograd::compute_requires_grad(self, src) || has_tangent(self, src);
+  return needs_history(self, src) || has_tangent(self, src);
 }
 
 // Gives `result` its history and tangent.

@@ -40,7 +40,7 @@ bool Folding::has_spread_columns(const at::Tensor& operand, Side side) const {
 
 bool Folding::pays_by_column(std::optional<ScatterReduce> reduce) const {
   if (!reduce) return true;
-  // These need the updates in order, which is cheaper to find once for whole rows.
+  // The other reductions need the updates in order, which is cheaper to find once for whole rows.
   using enum ScatterReduce;
   if (reduce != Sum && reduce != Mean && reduce != Amax && reduce != Amin) return false;
   const int64_t slots = volume(layout_.length_at, layout_.width_at, Side::Table);
@@ -63,7 +63,7 @@ void Folding::choose_layout(const at::Tensor& table, const at::Tensor& updates, 
   };
   for (const at::Tensor* guide : {&table, &updates}) {
     const Dims order = by_stride(*guide);
-    // Best of all, every dim along which the index is expanded joins the width.
+    // First choice: every dim along which the index is expanded becomes part of the width.
     Dims widest;
     for (const int64_t d : order) {
       if (!is_expanded(d)) widest.push_back(d);
@@ -74,7 +74,7 @@ void Folding::choose_layout(const at::Tensor& table, const at::Tensor& updates, 
     }
     if (needs_no_copy(widest, row_dims)) return;
     if (widest_only) continue;
-    // Else only trailing ones do, and the others stay in the rows with an index stride of 0.
+    // Otherwise only the trailing expanded dims do. The rest count as rows, with index stride 0.
     size_t trailing = order.size();
     while (is_expanded(order[trailing - 1])) --trailing;
     for (; trailing <= order.size(); ++trailing) {
@@ -172,7 +172,7 @@ std::optional<Rows> Folding::rows(const at::Tensor& operand, Side side) const {
   if (refuses_spread_[static_cast<size_t>(side)] && has_spread_columns(operand, side)) {
     return std::nullopt;
   }
-  // A lone row may have any stride; its width keeps it aligned.
+  // The stride of a single row is never used. Giving it the width lets alignment checks pass.
   const bool lone = volume(0, width_at, side) == 1;
   // Rows serves inputs and outputs alike; kernels write only through `out`.
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)

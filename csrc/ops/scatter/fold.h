@@ -8,8 +8,9 @@
 
 namespace torchops::ops {
 
-// An order of the index's dims, split into those four runs. An operand fits if the dims of each
-// run merge into one stride. The order is the one that leaves the least to copy.
+// An order of the index's dims, split into outer, length, inner and width. An operand "fits" if the
+// kernels can read it in place: one stride walks its rows and one its columns. The order chosen is
+// the one that leaves the fewest bytes to copy.
 class Folding {
  public:
   // Only the part of an operand that the index reaches counts.
@@ -37,7 +38,7 @@ class Folding {
 
   at::Tensor reached_part(const at::Tensor& operand, Side side) const;
 
-  // A dense tensor, shaped as a reached part, that fits. torchops.explain counts it.
+  // A new tensor that fits, of the shape of reached_part(). torchops.explain counts it as scratch.
   at::Tensor allocate(const at::TensorOptions& options, Side side) const;
 
  private:
@@ -67,7 +68,7 @@ class Folding {
   int64_t dim_, slots_;
   int64_t reals_per_element_;
   Layout layout_;
-  // For each side: an operand with spread columns counts as not fitting.
+  // For each Side, whether to copy an operand whose columns lie more than a memory sector apart.
   std::array<bool, 2> refuses_spread_{};
 };
 

@@ -77,7 +77,7 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
 
   const bool reaches_all = folding.reaches_all_of(self);
   if (!reaches_all && !in_place) out.copy_(self);
-  // Where `out` does not fit, the kernel writes a stand-in.
+  // If the kernel cannot write `out` with its strides, it writes a temporary that is copied back.
   const std::optional<Rows> out_rows = folding.rows(out, Table);
   at::Tensor stand_in = out_rows ? at::Tensor() : folding.allocate(out.options(), Table);
   problem.out = out_rows ? *out_rows : folding.fit(stand_in, Table);

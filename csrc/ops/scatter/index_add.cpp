@@ -1,7 +1,9 @@
 // index_add, index_reduce and index_copy: scatters whose index is a vector, expanded over slices.
+#include "ops/runtime/allocation.h"
 #include "ops/scatter/checks.h"
 #include "ops/scatter/from_tensors.h"
 #include "ops/scatter/rescale.h"
+#include "ops/scatter/row_matrix.h"
 
 namespace torchops::ops {
 namespace {
@@ -85,6 +87,32 @@ at::Tensor index_scatter_out(const at::Tensor& self, int64_t dim, const at::Tens
   return scatter_slices_out(self, dim, index, source, 1, options, out);
 }
 
+at::Tensor index_scatter_onto_zeros(int64_t rows, const at::Tensor& index, const at::Tensor& source,
+                                    const ScatterOptions& options) {
+  at::DimVector sizes(source.sizes());
+  sizes[0] = rows;
+  at::Tensor out = allocate_tensor(sizes, source.scalar_type(), source.device());
+  const bool is_contiguous = source.is_contiguous();
+  if (source.numel() == 0 || rows == 0 || (!is_contiguous && source.dim() > 1)) {
+    return index_scatter_out(out.zero_(), 0, index, source, options, out);
+  }
+  const int64_t width = source.numel() / source.size(0);
+  run_scatter({.op = options.op,
+               .dtype = dtype_of(options.op, source.scalar_type()),
+               .reduce = options.reduce,
+               .include_self = options.include_self,
+               .width = width,
+               .index = flat_index(index, index.numel(), rows),
+               .groups = {},
+               .src = {const_cast<void*>(source.const_data_ptr()),
+                       is_contiguous ? width : source.stride(0), 1},
+               .self = {},
+               .out = {out.mutable_data_ptr(), width, 1},
+               .source_rows = {}},
+              source.device());
+  return out;
+}
+
 at::Tensor index_add_out(const char* op, const at::Tensor& self, int64_t dim,
                          const at::Tensor& index, const at::Tensor& source, const at::Scalar& alpha,
                          const at::Tensor& out) {
@@ -98,7 +126,8 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
       "_index_reduce(Tensor self, int dim, Tensor index, Tensor source, str reduce, "
       "bool include_self=True) -> Tensor",
       {at::Tag::pt2_compliant_tag});
-  // vmap, too, must see the parts rather than loop over the whole.
+  // With the second key, vmap batches the operators that these call instead of looping over
+  // samples.
   for (const auto key : {c10::DispatchKey::CompositeImplicitAutograd,
                          c10::DispatchKey::FuncTorchBatchedDecomposition}) {
     m.impl("_index_add", key, TORCH_FN(index_add_composite));

@@ -1,8 +1,8 @@
 // detops::_index_put, and _index_put_gradient, its transpose with respect to `values`. Each is the
 // other's derivative. Both have shapes that do not depend on a mask's contents, so they compile.
+#include "ops/compat/autograd.h"
+#include "ops/compat/vmap.h"
 #include "ops/reduce/reduce.h"
-#include "ops/runtime/autograd.h"
-#include "ops/runtime/batching.h"
 #include "ops/runtime/routing.h"
 #include "ops/scatter/checks.h"
 #include "ops/scatter/derivatives.h"
@@ -200,7 +200,8 @@ at::Tensor index_put_batched(const at::Tensor& self, const OptionalIndices& indi
       return op.call(tables[sample], own, updates[sample], accumulate);
     });
   }
-  const IndexedDims checked(kIndexPut, self, indices);  // or one too many would index the batch
+  // Checked against one sample, since a surplus index would otherwise select along the batch dim.
+  const IndexedDims checked(kIndexPut, self, indices);
   return level.wrap(
       op.call(tables.movedim(0, -1), indices, updates.movedim(0, -1), accumulate).movedim(-1, 0));
 }

@@ -21,7 +21,7 @@ struct IndexedDims {
 
   bool has_mask() const;
 
-  // The rest is for entries without masks.
+  // The functions below need has_mask() to be false.
 
   bool contains(int64_t dim) const;
   c10::SymDimVector broadcast_sizes() const;
@@ -41,7 +41,7 @@ class Selection {
   // Checks the indices' values and computes the keys. Waits for the GPU only if a mask is there.
   Selection(IndexedDims dims, const at::Tensor& table);
 
-  // Of `table[indices]`.
+  // The shape of `table[indices]`.
   at::IntArrayRef sizes() const { return sizes_; }
 
   // The arguments of the scatter or take.
@@ -52,7 +52,7 @@ class Selection {
   at::Tensor to_slots(const at::Tensor& table) const;
   at::Tensor to_updates(const at::Tensor& values) const;
 
-  // Their inverses.
+  // The inverses of to_slots() and to_updates().
   void copy_from_slots(const at::Tensor& table, const at::Tensor& slots) const;
   at::Tensor from_updates(const at::Tensor& updates) const;
 

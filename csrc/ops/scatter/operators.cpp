@@ -1,7 +1,8 @@
 // Registers scatter_add, det_scatter and _scatter, each with an in-place twin. They differ only in
 // the arguments that follow `src`, so one template serves them all.
-#include "ops/runtime/autograd.h"
-#include "ops/runtime/batching.h"
+#include "ops/compat/autograd.h"
+#include "ops/compat/functionalize.h"
+#include "ops/compat/vmap.h"
 #include "ops/scatter/checks.h"
 #include "ops/scatter/derivatives.h"
 
@@ -37,13 +38,6 @@ struct NamedScatterForm {
     return DetScatterForm::options(static_name(caller), reduce, include_self);
   }
 };
-
-at::Tensor unwrap_functional(const at::Tensor& tensor) {
-  namespace impl = at::functionalization::impl;
-  if (!impl::isFunctionalTensor(tensor)) return tensor;
-  impl::sync(tensor);
-  return impl::from_functional_tensor(tensor);
-}
 
 template <typename Form, typename... More>
 class ScatterOperator {
@@ -141,16 +135,14 @@ class ScatterOperator {
       in_place().redispatch(keys & c10::after_ADInplaceOrView_keyset, self, dim, index, src,
                             more...);
     }
-    torch::autograd::increment_version(self);
+    mark_modified(self);
     return self;
   }
 
   static Tensor& in_place_functionalized(Tensor& self, int64_t dim, const Tensor& index,
                                          const Tensor& src, More... more) {
-    namespace impl = at::functionalization::impl;
-    if (!impl::isFunctionalTensor(self)) {
-      TORCH_CHECK(!impl::isFunctionalTensor(index) && !impl::isFunctionalTensor(src),
-                  Form::kInPlaceName,
+    if (!is_functional(self)) {
+      TORCH_CHECK(!is_functional(index) && !is_functional(src), Form::kInPlaceName,
                   "(): self must be an input of functionalize(), as index or src is");
       const at::AutoDispatchSkipFunctionalize guard;
       return in_place().call(self, dim, index, src, more...);
@@ -164,9 +156,7 @@ class ScatterOperator {
       const at::AutoDispatchSkipFunctionalize guard;
       result = functional().call(plain_self, dim, plain_index, plain_src, more...);
     }
-    impl::replace_(self, result);
-    impl::commit_update(self);
-    impl::sync(self);
+    overwrite_functional(self, result);
     return self;
   }
 

@@ -4,9 +4,9 @@
 
 #include "cpu/common/rescale.h"
 #include "cuda/common/rescale.h"
+#include "ops/compat/autograd.h"
+#include "ops/compat/vmap.h"
 #include "ops/runtime/allocation.h"
-#include "ops/runtime/autograd.h"
-#include "ops/runtime/batching.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/dtype.h"
 #include "ops/runtime/int_arrays.h"

@@ -18,8 +18,8 @@ struct ScatterOptions {
 // One of sum, mean, prod, amax, amin and set; raises on any other name.
 ScatterReduce parse_scatter_reduce(const char* op, std::string_view name);
 
-// Folded problems: plan, allocate scratch and launch on `device`, or only explain. A bad index
-// raises at once on the CPU and is recorded on CUDA.
+// These plan a problem, allocate its scratch and launch it on `device`; under torchops.explain they
+// only record the plan. A bad index raises at once on the CPU and is recorded on CUDA.
 
 void run_scatter(const ScatterProblem& problem, at::Device device);
 void run_take(const TakeProblem& problem, at::Device device);
@@ -36,6 +36,12 @@ at::Tensor index_scatter_out(const at::Tensor& self, int64_t dim, const at::Tens
                              const at::Tensor& source, const ScatterOptions& options,
                              const at::Tensor& out);
 
+// index_scatter_out along dim 0 of `rows` rows of zeros, for a real `source` with one row for each
+// element of the vector `index`. The caller has checked that, and the devices. Unless `source` is
+// empty or a strided matrix, it saves the launch that would write the zeros.
+at::Tensor index_scatter_onto_zeros(int64_t rows, const at::Tensor& index, const at::Tensor& source,
+                                    const ScatterOptions& options);
+
 at::Tensor index_add_out(const char* op, const at::Tensor& self, int64_t dim,
                          const at::Tensor& index, const at::Tensor& source, const at::Scalar& alpha,
                          const at::Tensor& out);
@@ -46,7 +52,7 @@ at::Tensor index_put_out(const char* op, const at::Tensor& self, const OptionalI
                          const at::Tensor& values, bool accumulate, const at::Tensor& out);
 
 // ArgMax or ArgMin. Returns new values and int64 positions, both of self's shape. A position is
-// the winner's along `dim`, or index.size(dim) where `self` wins or nothing arrives.
+// the winner's along `dim`, or index.size(dim) where `self` wins or the slot has no update.
 std::tuple<at::Tensor, at::Tensor> scatter_with_positions(const at::Tensor& self, int64_t dim,
                                                           const at::Tensor& index,
                                                           const at::Tensor& src,
@@ -66,7 +72,7 @@ at::Tensor take(const char* op, const at::Tensor& table, int64_t dim, const at::
 // is int32 or int64 and broadcasts to `values`.
 at::Tensor divide_by_counts(const at::Tensor& values, const at::Tensor& counts);
 
-// A lasting copy of a name that arrived as an operator's argument.
+// A copy of an operator's name argument that is never freed, so that it can serve as `op`.
 const char* static_name(std::string_view name);
 
 }  // namespace torchops::ops

@@ -1,7 +1,7 @@
 // detops::_take, the transpose of scatter_add. ATen's gather would do, but a bad index in it kills
 // the CUDA context, and its gradient is not an exact sum.
-#include "ops/runtime/autograd.h"
-#include "ops/runtime/batching.h"
+#include "ops/compat/autograd.h"
+#include "ops/compat/vmap.h"
 #include "ops/scatter/checks.h"
 #include "ops/scatter/from_tensors.h"
 

@@ -1,4 +1,5 @@
-// Turns the state of a PyTorch generator into the key of a permutation.
+// Turns the state of a PyTorch generator into the key of a permutation. The public at::Generator
+// can neither draw nor tell whether it has drawn, so this reads the engines behind it.
 #pragma once
 
 #include "core/problem/permutation.h"

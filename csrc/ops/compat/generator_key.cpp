@@ -1,4 +1,4 @@
-#include "ops/randperm/generator_key.h"
+#include "ops/compat/generator_key.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 
@@ -19,7 +19,8 @@ PermutationKey draw_cpu_key(const std::optional<at::Generator>& given) {
       given, at::detail::getDefaultCPUGenerator());
   const std::scoped_lock lock(generator->mutex_);
   const at::mt19937_data_pod state = generator->engine().data();
-  // Every draw leaves next_ above 0. The first word tells a state that was written by hand.
+  // Every draw leaves next_ above 0. Seeding puts the seed in the first word, which tells a freshly
+  // seeded engine from one whose state was set by hand.
   const bool fresh =
       state.next_ == 0 && state.left_ == 1 && state.state_[0] == low_word(state.seed_);
   const uint64_t drawn = generator->random64();
@@ -50,7 +51,8 @@ void draw_cuda_key(const std::optional<at::Generator>& given, at::Device device,
 
 void apply_queued_seed([[maybe_unused]] at::Device device) {
 #if TORCHOPS_WITH_CUDA
-  // Spares later calls the GIL. Not call_once: waiting for that with the GIL could deadlock.
+  // device_lazy_init takes the GIL, so only the first calls run it. std::call_once could deadlock:
+  // one thread would wait for the flag while holding the GIL that the other needs.
   static std::atomic<bool> started{false};
   if (!device.is_cuda() || started.load(std::memory_order_acquire)) return;
   torch::utils::device_lazy_init(at::kCUDA);

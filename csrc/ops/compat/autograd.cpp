@@ -1,4 +1,4 @@
-#include "ops/runtime/autograd.h"
+#include "ops/compat/autograd.h"
 
 #include <torch/csrc/dynamo/compiled_autograd.h>
 

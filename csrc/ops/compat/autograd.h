@@ -1,5 +1,6 @@
-// What an Autograd-key kernel needs. They follow PyTorch's generated kernels, on a Node, because
-// torch::autograd::Function has no forward mode and throws under torch.func. The pattern:
+// What an Autograd-key kernel needs. Like PyTorch's generated kernels, ours build a private
+// autograd Node, because the public torch::autograd::Function has no forward mode and throws under
+// torch.func. The pattern:
 //
 //   History history("ScaleBackward", scale_backward, input);
 //   at::Tensor result = below_autograd(scale_operator(), keys, input, factor);
@@ -10,12 +11,38 @@
 //   if (has_tangent(input)) set_tangent(result, tangent(input) * factor);
 #pragma once
 
+#include <torch/csrc/autograd/VariableTypeUtils.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
 #include <exception>
 #include <vector>
 
 #include "ops/compat/torch.h"
 
 namespace torchops::ops {
+
+using NodePointer = decltype(torch::autograd::Edge::function);
+
+// Newer versions count a node's references in the node, and have no deleteNode.
+template <typename Derived, typename... Arguments>
+NodePointer make_autograd_node(Arguments&&... arguments) {
+  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Derived>) {
+    return c10::make_intrusive<Derived>(std::forward<Arguments>(arguments)...);
+  } else {
+    return std::shared_ptr<Derived>(new Derived(std::forward<Arguments>(arguments)...),
+                                    [](auto* node) { deleteNode(node); });
+  }
+}
+
+// Runs the user's torch.autograd.graph.node_creation_hook, which 2.14 added. Call it on a result's
+// grad_fn once everything is saved.
+inline void announce_autograd_node([[maybe_unused]] const NodePointer& node) {
+#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14
+  if (node) torch::autograd::fire_node_creation_hooks(node);
+#endif
+}
 
 // What a backward formula can read, in the order in which it was saved.
 struct Saved {
@@ -39,9 +66,9 @@ struct Saved {
 // with differentiable operators, it also gives the higher derivatives.
 using BackwardFormula = std::vector<at::Tensor> (*)(const at::Tensor& grad, const Saved& saved);
 
-// The graph node of one call that has one differentiable result. False, and free, unless an input
-// needs a gradient; the other members are for a true History alone. An input may be an undefined
-// or optional tensor.
+// The graph node of one call that has one differentiable result. If no input needs a gradient, it
+// allocates nothing and converts to false, and no other member may be called. An input may be an
+// undefined or optional tensor.
 class History {
  public:
   // `name` is a static string that no other formula uses.
@@ -92,6 +119,22 @@ Result below_autograd(const c10::TypedOperatorHandle<Result(Parameters...)>& op,
   const at::AutoDispatchBelowADInplaceOrView guard;
   return op.redispatch(keys & c10::after_autograd_keyset, std::forward<Parameters>(arguments)...);
 }
+
+// Whether grad mode is on and any of the tensors requires a gradient.
+template <typename... Tensors>
+bool needs_history(const Tensors&... tensors) {
+  return torch::autograd::compute_requires_grad(tensors...);
+}
+
+// Raises PyTorch's error if autograd forbids overwriting `self`, such as a leaf that needs a
+// gradient.
+inline void check_may_overwrite(const at::Tensor& self, const at::Tensor& source) {
+  torch::autograd::check_inplace(self, needs_history(self, source));
+}
+
+// For the ADInplaceOrView kernel of an in-place operator: lets autograd notice that a tensor it
+// saved has been overwritten.
+inline void mark_modified(const at::Tensor& self) { torch::autograd::increment_version(self); }
 
 // Forward mode. Tangent formulas read primal() values, or they would recurse.
 
