@@ -14,7 +14,7 @@ _MESSAGE_BYTES = 1024
 
 class _Header(NamedTuple):
     call: int
-    shard: int  # 0 matches any
+    shard: int  # 0 is equal to every rank's
     error: int  # 0, or 1 + a place in _ERROR_TYPES
     terms: int
     low_bit: int

@@ -9,7 +9,7 @@ import torch
 from torch.types import Device
 
 from . import _exact_sum_state
-from ._eager import never_compiled
+from ._compat.compiler import never_compiled
 from ._fixed_point import FLOAT_TYPES, LIMB_BITS, FixedPoint, as_real, no_specials, planes_for
 
 __all__ = ["ExactSum"]

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch._library.effects import EffectType
 from torch.compiler import is_compiling
 from torch.types import Device
 
 from . import _C
+from ._compat.compiler import check_symbolic, keep_every_call
 
 __all__ = ["Permutation", "PermutationSampler", "randperm"]
 
@@ -20,15 +20,14 @@ _CHUNK = 4096
 
 _randperm = torch.ops.detops.randperm.default
 
-# Otherwise torch.compile takes two equal calls in a training graph for one.
-torch.library._register_effectful_op("detops::randperm", EffectType.ORDERED)
+keep_every_call("detops::randperm")
 
 
 @torch.library.register_fake("detops::randperm")
 def _fake_randperm(
     n: int, *, generator: Any = None, dtype: torch.dtype | None = None, device: Device = None
 ) -> torch.Tensor:
-    torch._check(n >= 0, lambda: f"randperm(): n must be non-negative, got {n}")
+    check_symbolic(n >= 0, lambda: f"randperm(): n must be non-negative, got {n}")
     return torch.empty(n, dtype=dtype or torch.int64, device=device or "cpu")
 
 

@@ -54,4 +54,4 @@ def argreduce(
     result = NotImplemented if is_compiling() else _C.argreduce(input, dim, reduce, keepdim)
     if result is NotImplemented:
         return Extremes(*torch.ops.detops.argreduce.default(input, dim, reduce, keepdim))
-    return tuple.__new__(Extremes, result)  # Its own constructor would show in a small call.
+    return tuple.__new__(Extremes, result)  # Extremes(...) is slow for a small call.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import _C
+from ._compat.runtime import is_operator_packet
 
 __all__ = ["Plan", "explain"]
 
@@ -34,7 +35,7 @@ def explain(op_name: str, /, *args: Any, **kwargs: Any) -> Plan:
     A call that needs no kernel, such as one on empty tensors, has the strategy ``"none"``.
     """
     op = getattr(torch.ops.detops, _INTERNAL_NAMES.get(op_name, op_name), None)
-    if not isinstance(op, torch._ops.OpOverloadPacket):
+    if not is_operator_packet(op):
         raise ValueError(f"explain(): torchops has no operator {op_name!r}")
     args = tuple(map(_unversioned, args))
     kwargs = {name: _unversioned(value) for name, value in kwargs.items()}

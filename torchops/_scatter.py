@@ -1,36 +1,25 @@
 """Scatters whose sums are exact and whose results do not depend on the order of work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from . import _C
+from ._direct_calls import direct_call
 
 __all__ = ["det_scatter", "index_add", "index_put", "index_reduce", "scatter_add"]
-
-
-def _caller(direct: Callable[..., Any], operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Call an operator by its direct entry, which saves microseconds, unless that declines."""
-
-    def call(*arguments: Any) -> Tensor:
-        result = NotImplemented if is_compiling() else direct(*arguments)
-        return operator(*arguments) if result is NotImplemented else result
-
-    return call
 
 
 def _boxed_det_scatter(*arguments: Any) -> Tensor:
     return torch.ops.detops.det_scatter.default(*arguments[:-1], include_self=arguments[-1])
 
 
-_scatter_add = _caller(_C.scatter_add, torch.ops.detops.scatter_add.default)
-_det_scatter = _caller(_C.det_scatter, _boxed_det_scatter)
-_index_add = _caller(_C._index_add, torch.ops.detops._index_add.default)
-_index_reduce = _caller(_C._index_reduce, torch.ops.detops._index_reduce.default)
-_index_put = _caller(_C._index_put, torch.ops.detops._index_put.default)
+_scatter_add = direct_call("scatter_add")
+_det_scatter = direct_call("det_scatter", _boxed_det_scatter)
+_index_add = direct_call("_index_add")
+_index_reduce = direct_call("_index_reduce")
+_index_put = direct_call("_index_put")
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch.autograd import forward_ad
 
 from ._agreement import Agreement
-from ._eager import never_compiled
+from ._compat.compiler import never_compiled
 from ._errors import raise_pending_errors
 from ._exact_sum import ExactSum, wrapped_dim, wrapped_dims
 from ._fixed_point import FLOAT_TYPES, FixedPoint, as_real, no_specials, planes_for

@@ -91,7 +91,9 @@ def test_direct_calls_are_counted_and_hold_under_a_function_mode(device):
     assert patch.served == {"sum": 2, "mean": 1}
 
 
-def test_only_whole_rows_into_positive_zeros_lose_their_target():
+def test_only_whole_rows_into_positive_zeros_lose_their_target(monkeypatch):
+    monkeypatch.setattr(torchops._C, "with_cuda", True)  # Fake tensors need no kernels.
+
     def scatters(index, elements, src):
         def full(value, width=4):
             return aten.full.default([5, width], value, dtype=src.dtype, device=src.device)
@@ -120,4 +122,4 @@ def test_only_whole_rows_into_positive_zeros_lose_their_target():
         ("index_add", "sum", True),
         ("scatter_reduce", "amax", False),
         ("index_put", "sum", True),
-    ] * torchops._C.with_cuda
+    ]

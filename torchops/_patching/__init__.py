@@ -1,6 +1,7 @@
 """Make unchanged PyTorch code use torchops."""
 
 import importlib
+import pkgutil
 import sys
 import threading
 from collections import Counter
@@ -9,9 +10,14 @@ from typing import NamedTuple
 
 import torch
 
-from .inductor import compile_hook
+from . import hooks, inductor  # noqa: F401  (by name too, for tools that bundle applications)
 
 __all__ = ["Patch", "patch", "unpatch"]
+
+# Each folder here integrates one library, and registers its hooks when it is imported.
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    if _module.ispkg:
+        importlib.import_module(_module.name)
 
 
 class _Counts(NamedTuple):
@@ -91,7 +97,7 @@ def _apply() -> None:
     torch.ops.detops._configure_patch(
         bool(_active), any(p._strict for p in _active), any(p._randperm for p in _active)
     )
-    compile_hook.set_enabled(bool(_active))
+    hooks.set_enabled(bool(_active))
     _alias_torch_scatter(any(p._torch_scatter for p in _active))
 
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._compat.runtime import set_eager_deterministic
+
 Call = Callable[[], Any]
 
 BATCHES = 5
@@ -77,13 +79,12 @@ def torch_deterministic() -> Iterator[None]:
     """PyTorch's deterministic mode at its fastest: without filling new memory."""
     settings: Any = torch.utils.deterministic
     previous = torch.are_deterministic_algorithms_enabled(), settings.fill_uninitialized_memory
-    # The public setter also imports Inductor, which takes seconds and affects no eager call.
-    torch._C._set_deterministic_algorithms(True)
+    set_eager_deterministic(True)
     settings.fill_uninitialized_memory = False
     try:
         yield
     finally:
-        torch._C._set_deterministic_algorithms(previous[0])
+        set_eager_deterministic(previous[0])
         settings.fill_uninitialized_memory = previous[1]
 
 

@@ -5,17 +5,7 @@ from typing import Any
 
 import torch
 
-from ... import _C
-
-
-def _direct(name: str) -> Callable[..., Any]:
-    quick, general = getattr(_C, name), getattr(torch.ops.detops, name).default
-
-    def call(*args: Any) -> Any:
-        result = quick(*args)
-        return general(*args) if result is NotImplemented else result
-
-    return call
+from ..._direct_calls import direct_call
 
 
 def _reduction(name: str) -> Callable[..., Any]:
@@ -32,8 +22,8 @@ def _reduction(name: str) -> Callable[..., Any]:
 
 
 # Each has the name and the arguments of its operator.
-_gather_add = _direct("_gather_add")
-_scatter_onto_zeros = _direct("_scatter_onto_zeros")
-_served_reduction = _direct("_served_reduction")
+_gather_add = direct_call("_gather_add", traceable=False)
+_scatter_onto_zeros = direct_call("_scatter_onto_zeros", traceable=False)
+_served_reduction = direct_call("_served_reduction", traceable=False)
 sum = _reduction("sum")
 mean = _reduction("mean")

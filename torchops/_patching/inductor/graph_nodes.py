@@ -22,7 +22,7 @@ def written_as(node: Node) -> Any:
 
 
 def is_served(value: torch.Tensor) -> bool:
-    """Whether it may skip ATen, where the patch decides which calls to pass on."""
+    """Whether the patch serves every call on such a tensor, so that the call may bypass ATen."""
     return value.dtype in _FLOATS and (value.is_cpu or (value.is_cuda and _C.with_cuda))
 
 

@@ -10,7 +10,6 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._inductor import config, custom_graph_pass, ir, lowering
@@ -21,6 +20,7 @@ from torch._inductor.fx_utils import get_node_storage
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
+from ..hooks import replaced
 from . import direct, gather_fusion, graph_nodes, positions, zero_targets
 
 aten = torch.ops.aten
@@ -182,7 +182,7 @@ def _call_aten(op: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
 def _in_any_order() -> contextlib.AbstractContextManager[Any]:
     """Hides the deterministic mode, in which Inductor leaves every scatter to ATen."""
     enabled, thread = torch.are_deterministic_algorithms_enabled, threading.get_ident()
-    return mock.patch.object(
+    return replaced(
         torch,
         "are_deterministic_algorithms_enabled",
         lambda: threading.get_ident() != thread and enabled(),
@@ -254,7 +254,7 @@ def _with_exact_lowerings(inner_compile: Callable[..., Any]) -> Callable[..., An
 def compile_exactly(compile_fx: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call Inductor's ``compile_fx`` so that both graphs, forward and backward, use torchops."""
     if any(isinstance(p, _Pass) for p in _as_list(config.post_grad_custom_post_pass)):
-        return compile_fx(*args, **kwargs)  # It calls itself once its settings are applied.
+        return compile_fx(*args, **kwargs)  # compile_fx calls itself again under our settings.
     call = inspect.signature(compile_fx).bind(*args, **kwargs)
     call.apply_defaults()
     given = call.arguments

@@ -96,7 +96,7 @@ def drop_zero_targets(graph: Graph) -> None:
         if (scatter := _as_scatter(node)) is None or (rows := zero_rows(node.args[0])) is None:
             continue
         result = value_of(node)
-        # The CPU has no launch to save, and through ATen it keeps PyTorch's errors.
+        # Only on CUDA: the CPU has no launch to save, and going through ATen keeps its errors.
         if not (result.is_cuda and is_served(result) and _moves_whole_rows(node, scatter)):
             continue
         with graph.inserting_before(node):

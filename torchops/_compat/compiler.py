@@ -1,0 +1,43 @@
+"""Tells torch.compile how to treat our functions and operators."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import torch
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def never_compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Keep torch.compile out of a function whose shapes or collectives depend on the data.
+
+    The public ``torch.compiler.disable`` imports the compiler, which takes seconds.
+    """
+    disabled = torch._disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
+
+    return call
+
+
+def keep_every_call(operator: str) -> None:
+    """Stop torch.compile from merging two calls of a random operator that have equal arguments.
+
+    The public way to declare an effect is only for operators that are defined in Python.
+    """
+    from torch._library.effects import EffectType
+
+    torch.library._register_effectful_op(operator, EffectType.ORDERED)
+
+
+def check_symbolic(condition: bool, message: Callable[[], str]) -> None:
+    """Raise ``RuntimeError`` unless a condition on sizes holds.
+
+    A plain ``if`` cannot be traced for a size that depends on data; this defers it to run time.
+    """
+    torch._check(condition, message)

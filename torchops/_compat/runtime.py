@@ -1,0 +1,19 @@
+"""PyTorch's operator objects and global settings."""
+
+from collections.abc import Callable
+from typing import Any, TypeGuard
+
+import torch
+
+
+def is_operator_packet(op: object) -> TypeGuard[Callable[..., Any]]:
+    """Whether ``op`` is a ``torch.ops.namespace.name``, whose class has no public name."""
+    return isinstance(op, torch._ops.OpOverloadPacket)
+
+
+def set_eager_deterministic(enabled: bool) -> None:
+    """Switch the deterministic mode for eager calls.
+
+    The public ``torch.use_deterministic_algorithms`` also imports Inductor, which takes seconds.
+    """
+    torch._C._set_deterministic_algorithms(enabled)
