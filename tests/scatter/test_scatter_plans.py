@@ -18,7 +18,8 @@ from torchops._routing import force_strategy, strategies
 # Multiprocessors, threads for each, and shared bytes for a block.
 H100 = (132, 2048, 232_448)
 T4 = (40, 1024, 65_536)
-Plan = namedtuple("Plan", "strategy scratch shared")
+GREEN_CONTEXT = (16, *H100[1:])
+Plan = namedtuple("Plan", "strategy scratch shared cooperative_blocks threads")
 
 
 def plan(
@@ -73,6 +74,20 @@ def test_rows_of_a_full_index_are_owned_only_where_they_fit():
     assert plan(1_000_000, 100_000, outer=128).strategy == "slabs"
 
 
+def assert_resident(chosen, device):
+    multiprocessors, threads, shared = device
+    blocks_on_each = -(-chosen.cooperative_blocks // multiprocessors)
+    assert blocks_on_each * chosen.threads <= threads
+    assert blocks_on_each * chosen.shared <= shared
+
+
+def test_a_cooperative_grid_fits_a_small_device():
+    chosen = plan(16_384, 8192, 64, on=T4)
+    assert chosen.strategy == "counted"
+    assert 1 < chosen.cooperative_blocks <= 40
+    assert_resident(chosen, T4)
+
+
 sizes = st.builds(
     lambda bits, part: max(1, int(2**bits * part)), st.integers(0, 34), st.floats(0.5, 1)
 )
@@ -86,13 +101,14 @@ sizes = st.builds(
     st.sampled_from([1, 1, 5, 500]),
     st.sampled_from([*FLOATS, *INTEGERS, torch.bool]),
     st.booleans(),
-    st.sampled_from([H100, T4]),
+    st.sampled_from([H100, T4, GREEN_CONTEXT]),
 )
 def test_every_plan_fits_its_device(length, slots, width, outer, dtype, mean, device):
     for strategy in ("", *strategies("scatter", "cuda")):
         with force_strategy(strategy):
             chosen = plan(length, slots, width, outer=outer, dtype=dtype, mean=mean, on=device)
         assert chosen.shared <= device[2]
+        assert_resident(chosen, device)
         assert 0 <= chosen.scratch <= 100 * outer * (length + slots) * width + 2**21
 
 

@@ -12,11 +12,14 @@ namespace torchops::cuda {
 struct Context {
   CUstream_st* stream;
   int device;
-  DeviceLimits limits;
+  DeviceLimits limits;  // of the part of the device that the stream may use
   FaultRecord* fault;
 };
 
 DeviceLimits query_limits(int device);
+
+// `limits`, with only the multiprocessors of the stream's green context, if it has one.
+DeviceLimits limits_of_stream(DeviceLimits limits, CUstream_st* stream);
 
 // An empty record that lives as long as the process. Safe during graph capture.
 FaultRecord* allocate_fault_record();

@@ -3,15 +3,38 @@
 
 #include <cooperative_groups.h>
 
+#include <algorithm>
+#include <tuple>
+
 #include "cuda/common/launch.cuh"
 
 namespace torchops::cuda {
 
-// For a kernel that calls wait_for_grid. Its blocks must all fit on the device at once.
+// How many blocks of `grid` one multiprocessor holds at once. Remembers the last answer.
+template <auto kKernel>
+unsigned resident_blocks(const Context& context, Grid grid) {
+  thread_local std::tuple<int, unsigned, size_t> asked{-1, 0, 0};
+  thread_local int blocks = 0;
+  const std::tuple question{context.device, grid.threads.x, grid.shared_bytes};
+  if (question != asked) {
+    check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kKernel, grid.threads.x,
+                                                        grid.shared_bytes));
+    asked = question;
+  }
+  return blocks;
+}
+
+// For a kernel that calls wait_for_grid, whose blocks must all be resident at once. A grid of more
+// than one block for each multiprocessor is cut to what fits, so its kernel must stride by gridDim.
 template <auto kKernel, typename... Args>
 void launch_together(const Context& context, Grid grid, const Args&... args) {
   if (grid.blocks.x == 1) return launch<kKernel>(context, grid, args...);
   if (grid.shared_bytes > 0) allow_all_shared_memory<kKernel>(context);
+  const unsigned multiprocessors = context.limits.multiprocessors;
+  if (grid.blocks.x > multiprocessors) {
+    grid.blocks.x =
+        std::min(grid.blocks.x, multiprocessors * resident_blocks<kKernel>(context, grid));
+  }
   static_assert(std::is_same_v<decltype(kKernel), void (*)(Args...)>);
   void* arguments[] = {const_cast<Args*>(&args)...};
   check(cudaLaunchCooperativeKernel(kKernel, grid.blocks, grid.threads, arguments,

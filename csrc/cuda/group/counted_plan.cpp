@@ -55,7 +55,9 @@ MaybePlanned<CountedPlan> plan_counted(const ScatterProblem& problem, DeviceLimi
   plan.shared_bytes = static_cast<int>(plan.counts_locally ? groups * kInt32Bytes : 0);
   // Small blocks spread a short call's waits on memory over more multiprocessors.
   const int64_t items = std::max(updates, groups);
-  const int64_t most_small_blocks = int64_t{2} * limits.multiprocessors;
+  const bool two_fit =
+      2 * (plan.shared_bytes + kReservedSharedBytes) <= limits.shared_bytes_per_block;
+  const int64_t most_small_blocks = int64_t{two_fit ? 2 : 1} * limits.multiprocessors;
   const bool has_small_blocks =
       items > kCountThreads && items <= most_small_blocks * kFewCountThreads;
   plan.threads = has_small_blocks ? kFewCountThreads : kCountThreads;

@@ -7,11 +7,22 @@
 namespace torchops::ops {
 namespace {
 
-// The strategy, its scratch, and the shared memory of its table.
-std::tuple<std::string, int64_t, int64_t> preview_scatter_plan(at::IntArrayRef shape,
-                                                               at::ScalarType dtype, bool mean,
-                                                               bool in_place,
-                                                               at::IntArrayRef device) {
+// The blocks that must be resident at once, and the threads of each.
+std::pair<int64_t, int64_t> cooperative_grid(const ScatterPlan& plan) {
+  if (const auto* atomic = std::get_if<AtomicPlan>(&plan.strategy)) {
+    return {atomic->blocks, geometry::kAtomicThreads};
+  }
+  if (const auto* binned = std::get_if<BinnedPlan>(&plan.strategy)) {
+    return {binned->blocks, geometry::kTableThreads};
+  }
+  const auto* counted = std::get_if<CountedPlan>(&plan.strategy);
+  if (counted == nullptr || counted->block_entries > 0) return {0, 0};
+  return {counted->blocks, counted->threads};
+}
+
+// The strategy, its scratch, the shared memory of its table, and its cooperative grid.
+std::tuple<std::string, int64_t, int64_t, int64_t, int64_t> preview_scatter_plan(
+    at::IntArrayRef shape, at::ScalarType dtype, bool mean, bool in_place, at::IntArrayRef device) {
   TORCH_CHECK(shape.size() == 4 && device.size() == 3 && std::ranges::min(shape) > 0 &&
                   std::ranges::min(device) > 0 && !at::isComplexType(dtype),
               "expected positive (outer, length, slots, width) of a real type, and positive "
@@ -30,7 +41,9 @@ std::tuple<std::string, int64_t, int64_t> preview_scatter_plan(at::IntArrayRef s
   const ScatterPlan plan = plan_scatter(problem, limits, forced_strategy());
   const int shared_bytes =
       plan.shared_bytes ? *plan.shared_bytes + geometry::kReservedSharedBytes : 0;
-  return {std::string(plan.summary.strategy), plan.summary.scratch_bytes, shared_bytes};
+  const auto [blocks, threads] = cooperative_grid(plan);
+  return {std::string(plan.summary.strategy), plan.summary.scratch_bytes, shared_bytes, blocks,
+          threads};
 }
 
 }  // namespace
@@ -38,7 +51,7 @@ std::tuple<std::string, int64_t, int64_t> preview_scatter_plan(at::IntArrayRef s
 TORCH_LIBRARY_FRAGMENT(detops, m) {
   m.def(
       "_preview_scatter_plan(int[] shape, ScalarType dtype, bool mean, bool in_place, "
-      "int[] device) -> (str, int, int)",
+      "int[] device) -> (str, int, int, int, int)",
       &preview_scatter_plan);
 }
 
