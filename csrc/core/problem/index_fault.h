@@ -16,9 +16,12 @@ struct IndexFault {
 };
 
 // Lives in host memory that the device can write, so that reporting needs no synchronization.
+// Host and device atomics on one word are not atomic with each other, so each word has one writer.
+// The three counters are equal while the record is empty, and advance in this order.
 struct FaultRecord {
-  enum State : uint8_t { kEmpty, kClaimed, kReady };
-  uint32_t state;
+  uint32_t claimed;    // by the device, before it writes `fault`
+  uint32_t published;  // by the device, after it has
+  uint32_t taken;      // by the host, after it has read `fault`
   IndexFault fault;
 };
 

@@ -27,15 +27,13 @@ struct DeviceState {
 std::array<DeviceState, C10_COMPILE_TIME_MAX_GPUS> device_states;
 
 void raise_recorded_fault(FaultRecord& record) {
-  const std::atomic_ref<uint32_t> state(record.state);
-  uint32_t expected = FaultRecord::kReady;
-  // Claiming the record lets exactly one thread raise it.
-  if (state.load(std::memory_order_relaxed) != expected ||
-      !state.compare_exchange_strong(expected, FaultRecord::kClaimed)) {
-    return;
-  }
+  const std::atomic_ref<uint32_t> taken(record.taken);
+  uint32_t before = taken;
+  const uint32_t published = std::atomic_ref<uint32_t>(record.published);
+  if (published == before) return;
   const IndexFault fault = record.fault;
-  state.store(FaultRecord::kEmpty);
+  // Exactly one thread raises it.
+  if (!taken.compare_exchange_strong(before, published)) return;
   raise_index_error(fault);
 }
 
@@ -66,7 +64,8 @@ CudaCall::CudaCall(at::Device device) : guard_(device) {
     state.limits = with_shared_memory_cap(cuda::query_limits(stream.device_index()));
     state.fault = cuda::allocate_fault_record();
   });
-  context_ = {stream.stream(), stream.device_index(), state.limits, state.fault};
+  context_ = {stream.stream(), stream.device_index(),
+              cuda::limits_of_stream(state.limits, stream.stream()), state.fault};
   raise_recorded_fault(*context_.fault);
 }
 
