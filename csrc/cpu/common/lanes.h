@@ -16,7 +16,7 @@
 // that the compiler cannot move its arithmetic across a change of rounding mode.
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__)
 #define TORCHOPS_WIDELY_VECTORIZED \
-  __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+  __attribute__((target_clones(TORCHOPS_AVX512, TORCHOPS_AVX2, "default")))
 #define TORCHOPS_LANE_KERNEL TORCHOPS_VECTORIZED
 #define TORCHOPS_WIDE_LANE_KERNEL TORCHOPS_WIDELY_VECTORIZED
 #else

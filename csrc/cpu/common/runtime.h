@@ -7,9 +7,17 @@
 #include <functional>
 #include <memory>
 
-// Compiles a function once per instruction set and picks one when the library loads.
+// Compiles a function once per instruction set and picks one when the library loads. clang
+// cannot do that for templates, so its build keeps to the instruction set that it is told.
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__)
-#define TORCHOPS_VECTORIZED __attribute__((target_clones("arch=x86-64-v3", "default")))
+#if __GNUC__ >= 12
+#define TORCHOPS_AVX2 "arch=x86-64-v3"
+#define TORCHOPS_AVX512 "arch=x86-64-v4"
+#else  // g++ 11 can test the processor for a feature, but not for a level.
+#define TORCHOPS_AVX2 "avx2"
+#define TORCHOPS_AVX512 "avx512f"
+#endif
+#define TORCHOPS_VECTORIZED __attribute__((target_clones(TORCHOPS_AVX2, "default")))
 #else
 #define TORCHOPS_VECTORIZED
 #endif
