@@ -7,6 +7,8 @@ from typing import ParamSpec, TypeVar
 
 import torch
 
+from .optional import optional_feature
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -16,7 +18,9 @@ def never_compiled(function: Callable[Arguments, Result]) -> Callable[Arguments,
 
     The public ``torch.compiler.disable`` imports the compiler, which takes seconds.
     """
-    disabled = torch._disable_dynamo(function)
+    disabled = function
+    with optional_feature("calling ExactSum and the distributed sums from compiled code"):
+        disabled = torch._disable_dynamo(function)
 
     @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -30,9 +34,10 @@ def keep_every_call(operator: str) -> None:
 
     The public way to declare an effect is only for operators that are defined in Python.
     """
-    from torch._library.effects import EffectType
+    with optional_feature(f"keeping equal calls of {operator} apart in compiled code"):
+        from torch._library.effects import EffectType
 
-    torch.library._register_effectful_op(operator, EffectType.ORDERED)
+        torch.library._register_effectful_op(operator, EffectType.ORDERED)
 
 
 def check_symbolic(condition: bool, message: Callable[[], str]) -> None:

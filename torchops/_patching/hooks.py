@@ -15,6 +15,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .._compat.optional import optional_feature
+
 Hook = Callable[[ModuleType, bool], Iterator[None]]
 
 _hooks: dict[str, list[Hook]] = {}
@@ -71,7 +73,8 @@ def set_enabled(enabled: bool) -> None:
 
 def _run_hooks(name: str, module: ModuleType, just_imported: bool) -> None:
     for hook in _hooks[name]:
-        _undo.enter_context(contextlib.contextmanager(hook)(module, just_imported))
+        with optional_feature(f"a part of the patch for {name}"):
+            _undo.enter_context(contextlib.contextmanager(hook)(module, just_imported))
 
 
 class _Loader:

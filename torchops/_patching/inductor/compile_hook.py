@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..._compat.optional import optional_feature
 from .. import hooks
 
 
@@ -20,11 +21,13 @@ def _wrap_entry_point(module: ModuleType, just_imported: bool) -> Iterator[None]
 
     @functools.wraps(stock)
     def compile_fx(*args: Any, **kwargs: Any) -> Any:
-        if not hooks.are_enabled():
-            return stock(*args, **kwargs)
-        from . import lowering
+        compile_graph = stock
+        if hooks.are_enabled():
+            with optional_feature("the patch under torch.compile"):
+                from . import lowering
 
-        return lowering.compile_exactly(stock, *args, **kwargs)
+                compile_graph = functools.partial(lowering.compile_exactly, stock)
+        return compile_graph(*args, **kwargs)
 
     # Compiled code keeps the kernels it was compiled with, so it is dropped at either end. An
     # Inductor that was just imported has compiled nothing, and Dynamo may be waiting for it.
