@@ -5,6 +5,14 @@ option(TORCHOPS_WITH_CUDA "Build the CUDA kernels" OFF)
 option(TORCHOPS_UNITY "Compile the operators in batches, which share torch's templates" OFF)
 set(TORCH_ROOT "" CACHE PATH "The folder of the torch package that will import the extension")
 
+set(oldest_GNU 11)
+set(oldest_Clang 16)
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILER_ID}}")
+  message(FATAL_ERROR "torchops needs g++ ${oldest_GNU} or clang ${oldest_Clang} or later, but "
+    "${CMAKE_CXX_COMPILER} is ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}. "
+    "Set CXX to a newer compiler.")
+endif()
+
 if(NOT EXISTS "${TORCH_ROOT}/version.py")
   message(FATAL_ERROR "Set TORCH_ROOT to the folder of the torch package, or run `./dev build`.")
 endif()
@@ -45,6 +53,10 @@ if(TORCHOPS_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Once it is inlined, GCC takes c10::SmallVector's empty buffer for an uninitialized read.
   target_compile_options(_C PRIVATE -Wno-maybe-uninitialized)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 18)
+  # From 18, clang names some templates differently from the g++ that built torch.
+  target_compile_options(_C PRIVATE -fclang-abi-compat=17)
+endif()
 target_link_directories(_C PRIVATE ${TORCH_ROOT}/lib)
 target_link_libraries(_C PRIVATE torchops_host OpenMP::OpenMP_CXX c10 torch_cpu torch_python)
 # `import torch` comes first and loads its libraries, wherever they are installed.
@@ -55,7 +67,8 @@ if(TORCHOPS_WITH_CUDA)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
   add_library(torchops_cuda OBJECT ${cuda_sources})
   set_target_properties(torchops_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
-  target_compile_options(torchops_cuda PRIVATE -O2 --fmad=false --expt-relaxed-constexpr)
+  target_compile_options(torchops_cuda PRIVATE -O2 --fmad=false --expt-relaxed-constexpr
+    -Xfatbin=-compress-all)
   target_include_directories(_C SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(_C PRIVATE torchops_cuda c10_cuda torch_cuda)
 endif()
@@ -66,7 +79,7 @@ string(REGEX MATCH "[0-9][^'\"]*" torch_version "${torch_version}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${TORCH_ROOT}/version.py")
 file(CONFIGURE OUTPUT record.json CONTENT [[
 {"torch": "@torch_version@", "cuda": "@CMAKE_CUDA_COMPILER_VERSION@",
- "architectures": "@CMAKE_CUDA_ARCHITECTURES@"}
+ "architectures": "@CMAKE_CUDA_ARCHITECTURES@", "warning": "@TORCHOPS_WARNING@"}
 ]])
 add_custom_command(TARGET _C POST_BUILD VERBATIM
   COMMAND ${CMAKE_COMMAND} -E copy record.json $<TARGET_FILE:_C>.json)

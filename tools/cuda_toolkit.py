@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 OLDEST = 75
@@ -13,13 +14,26 @@ OLDEST = 75
 USUAL_VERSION = "13.0"
 # Code for x.0 also runs on x.y, so these reach every supported GPU.
 DEFAULT_ARCHITECTURES = [75, 80, 90, 100, 120]
+# The names that torch.utils.cpp_extension takes, and what they mean there.
 NAMED_ARCHITECTURES = {
+    "Kepler": "3.5+PTX",
+    "Kepler+Tesla": "3.7",
+    "Maxwell": "5.0 5.2+PTX",
+    "Maxwell+Tegra": "5.3",
+    "Pascal": "6.0 6.1+PTX",
+    "Volta": "7.0+PTX",
+    "Volta+Tegra": "7.2",
     "Turing": "7.5+PTX",
     "Ampere": "8.0 8.6+PTX",
+    "Ampere+Tegra": "8.7",
     "Ada": "8.9+PTX",
     "Hopper": "9.0+PTX",
-    "Blackwell": "10.0 12.0+PTX",
+    "Blackwell": "10.0 10.3 12.0 12.1+PTX",
+    "Blackwell+Tegra": "11.0",
+    "Rubin": "10.7+PTX",
 }
+# PyTorch's own build takes these too.
+VISIBLE_GPUS, EVERY_GPU = ("", "native", "Auto"), ("All", "Common")
 
 
 class BuildError(Exception):
@@ -81,13 +95,18 @@ def known_architectures(nvcc: Path) -> list[int]:
     return [int(number) for number in re.findall(r"compute_(\d+)", ask(nvcc, "--list-gpu-arch"))]
 
 
+def spell_out(entry: str) -> list[str]:
+    """The numbers that a name such as "Ampere" or "Hopper+PTX" stands for."""
+    name = entry.removesuffix("+PTX")
+    *older, newest = NAMED_ARCHITECTURES.get(name, name).split() or [name]
+    return [*older, newest if name == entry else newest.removesuffix("+PTX") + "+PTX"]
+
+
 def parse_architectures(arch_list: str) -> list[str]:
     """TORCH_CUDA_ARCH_LIST in CMake's terms. Shared lists often name older GPUs: those go."""
-    for name, numbers in NAMED_ARCHITECTURES.items():
-        arch_list = arch_list.replace(name, numbers)
     chosen = []
-    for entry in arch_list.replace(";", " ").split():
-        parts = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)?", entry)
+    for entry in chain.from_iterable(map(spell_out, arch_list.replace(";", " ").split())):
+        parts = re.fullmatch(r"(\d+)\.(\d)([af]?)(?:\(\d+\.\d\))?(\+PTX)?", entry)
         if not parts:
             raise BuildError(f"TORCH_CUDA_ARCH_LIST has {entry!r}; write it as in '8.0;9.0+PTX'")
         major, minor, variant, ptx = parts.groups()
@@ -95,12 +114,17 @@ def parse_architectures(arch_list: str) -> list[str]:
             chosen.append(major + minor + variant + ("" if ptx else "-real"))
     if not chosen:
         raise BuildError(f"TORCH_CUDA_ARCH_LIST is {arch_list!r}, but torchops needs 7.5 or later")
-    return list(dict.fromkeys(chosen))
+    # A number without "-real" gives machine code as well as PTX.
+    implied = {f"{each}-real" for each in chosen}
+    return [each for each in dict.fromkeys(chosen) if each not in implied]
 
 
 def choose_architectures(visible: Iterable[int], known: list[int]) -> list[str]:
     """The list from the environment, else the visible GPUs', else a default; the last has PTX."""
-    if arch_list := os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip():
+    arch_list = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
+    if arch_list in EVERY_GPU:
+        visible = []
+    elif arch_list not in VISIBLE_GPUS:
         return parse_architectures(arch_list)
     # A GPU newer than the compiler runs the PTX of the newest architecture that it knows.
     numbers = {max(k for k in known if k <= gpu) for gpu in visible if gpu >= OLDEST}

@@ -8,6 +8,8 @@
   build             only build the extension, as the commands above do first
   kernels           compile the CUDA files; needs nvcc but no GPU and no CUDA torch
   lint [FILE...]    ruff, mypy, clang-format and clang-tidy
+  wheel             a manylinux_2_28 wheel for this Python and torch, in dist/
+  matrix [...]      build and test with each supported compiler and torch release
   setup             only install the packages that all of these need
 
 The installed torch is used if there is one. Whatever is missing goes into .venv.
@@ -18,14 +20,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from . import cuda_toolkit, environment, extension, lint
+from . import cuda_toolkit, environment, extension, lint, matrix, wheel
 from .cuda_toolkit import BuildError
+from .environment import DEMO, LINT, TEST
 from .extension import ROOT
 
-DEMO = ["numpy", "pillow", "scikit-learn"]
-TEST = [*DEMO, "hypothesis", "pytest", "pytest-benchmark", "pytest-xdist", "setuptools"]
-# Pinned, since each release formats and warns a little differently.
-LINT = ["clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8", *DEMO]
 REQUIREMENTS = {
     "demo": DEMO,
     "test": TEST,
@@ -35,6 +34,8 @@ REQUIREMENTS = {
     "build": ["numpy"],
     "kernels": ["numpy"],
     "lint": LINT,
+    "matrix": [],
+    "wheel": ["auditwheel", "numpy", "patchelf", "setuptools"],
     "setup": list(dict.fromkeys(TEST + LINT)),
 }
 
@@ -65,6 +66,8 @@ def run_python(*arguments: str, folder: Path | None = ROOT) -> int:
 
 
 def run(command: str, arguments: list[str]) -> int:
+    if command == "matrix":  # It makes its own environments.
+        return matrix.main(arguments)
     environment.ensure(REQUIREMENTS[command])
     if command in ("build", "demo", "test", "bench", "sweep", "sanitize"):
         build()
@@ -82,6 +85,8 @@ def run(command: str, arguments: list[str]) -> int:
             return run_python("-m", "tools.sanitize", *arguments)
         case "kernels":
             compile_kernels()
+        case "wheel":
+            wheel.main()
         case "lint":
             return lint.main([Path(argument).resolve() for argument in arguments])
     return 0

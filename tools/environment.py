@@ -15,6 +15,11 @@ from .cuda_toolkit import BuildError
 VENV = extension.ROOT / ".venv"
 # Installed only where there is no torch at all.
 DEFAULT_TORCH = "torch==2.13.0"
+DEMO = ["numpy", "pillow", "scikit-learn"]
+TEST = [*DEMO, "hypothesis", "pytest", "pytest-benchmark", "pytest-xdist", "setuptools"]
+TEST += ["onnx", "onnxruntime", "onnxscript", "torch-geometric"]
+# Pinned, since each release formats and warns a little differently.
+LINT = ["clang-format==23.1.5", "clang-tidy==23.1.7", "mypy==2.5.0", "ruff==0.17.8", *DEMO]
 
 
 def is_installed(requirement: str) -> bool:

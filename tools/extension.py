@@ -8,13 +8,14 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from typing import Any
 
 from . import cuda_toolkit
 from .cuda_toolkit import BuildError
 
 ROOT = Path(__file__).resolve().parent.parent
-SUPPORTED_TORCH = (2, 11), (2, 14)
+OLDEST_TORCH, NEWEST_TORCH = (2, 11), (2, 16)
 OLDEST_CMAKE = (3, 25)
 # A compiler that reads torch's headers or CUB peaks near this.
 BYTES_PER_JOB = 2 << 30
@@ -33,10 +34,25 @@ def import_torch() -> Any:
             "torchops is compiled against the torch that will import it, and this build sees "
             "none. Install torch first, then run `pip install --no-build-isolation <path>`."
         ) from error
-    if not SUPPORTED_TORCH[0] <= release_of(torch.__version__) <= SUPPORTED_TORCH[1]:
-        oldest, newest = (".".join(map(str, release)) for release in SUPPORTED_TORCH)
-        raise BuildError(f"torchops supports torch {oldest} to {newest}, not {torch.__version__}")
     return torch
+
+
+def check_torch(torch: Any) -> str:
+    """Refuse a torch that is too old. Return a warning for an unusual one, else nothing."""
+    version = str(torch.__version__)
+    oldest, newest = (".".join(map(str, release)) for release in (OLDEST_TORCH, NEWEST_TORCH))
+    if release_of(version) < OLDEST_TORCH:
+        raise BuildError(f"torchops needs torch {oldest} or later, not {version}")
+    is_release = re.fullmatch(r"[\d.]+(\+.*)?", version)
+    warnings = []
+    if release_of(version) > NEWEST_TORCH or not is_release:
+        warnings.append(
+            f"torchops is tested with the torch releases {oldest} to {newest}, not {version}. "
+            "Its `./dev test` shows whether this one works."
+        )
+    if torch.version.hip:
+        warnings.append("This torch is for ROCm, so torchops has its CPU kernels only.")
+    return " ".join(warnings)
 
 
 def find_program(name: str) -> str | None:
@@ -84,9 +100,35 @@ def cuda_settings(torch: Any, nvcc: Path) -> dict[str, object]:
     return settings
 
 
+def run_quietly(command: list[str], log: Path) -> None:
+    """Print only each quarter of a build's progress, unless it fails or VERBOSE is set."""
+    if os.environ.get("VERBOSE"):
+        subprocess.run(command, check=True)
+        return
+    quarters = 0
+    with (
+        subprocess.Popen(command, stdout=PIPE, stderr=STDOUT, text=True, errors="replace") as run,
+        log.open("w") as file,
+    ):
+        for line in run.stdout or ():
+            # Ninja prints [done/all], and make a percentage.
+            step = re.match(r"\[ *(\d+)(?:/(\d+)|%)\] (?:Building|Linking|Built)", line)
+            if not step:
+                file.write(line)
+            elif (reached := 4 * int(step[1]) // int(step[2] or 100)) > quarters:
+                quarters = reached
+                print(f"torchops: {25 * quarters}% compiled", flush=True)
+    if run.returncode != 0:
+        sys.stderr.write(log.read_text())
+        raise subprocess.CalledProcessError(run.returncode, command)
+
+
 def run_cmake(torch: Any, nvcc: Path | None, target: str) -> Path:
     """Build `target`, reusing earlier work, and return the build folder."""
+    if warning := check_torch(torch):
+        print(f"warning: {warning}", file=sys.stderr, flush=True)
     settings: dict[str, object] = {
+        "TORCHOPS_WARNING": warning,  # shown again on import, since pip hides a build's output
         # Resolved, so that moving into .venv does not start the build afresh.
         "Python_EXECUTABLE": Path(sys.executable).resolve(),
         "TORCH_ROOT": Path(torch.__file__).parent,
@@ -94,23 +136,34 @@ def run_cmake(torch: Any, nvcc: Path | None, target: str) -> Path:
         "TORCHOPS_WITH_CUDA": "ON" if nvcc else "OFF",
         **(cuda_settings(torch, nvcc) if nvcc else {}),
     }
+    name = f"{sys.implementation.cache_tag}-torch{torch.__version__}-{'cuda' if nvcc else 'cpu'}"
+    if compiler := os.environ.get("CXX"):
+        name += "-" + re.sub(r"[^\w+.]+", "-", Path(compiler).name)
     if ninja := find_program("ninja"):
         settings |= {"CMAKE_GENERATOR": "Ninja", "CMAKE_MAKE_PROGRAM": ninja}
-    kind = "cuda" if nvcc else "cpu"
-    folder = ROOT / "build" / f"{sys.implementation.cache_tag}-torch{torch.__version__}-{kind}"
+    folder = ROOT / "build" / name
+    folder.mkdir(parents=True, exist_ok=True)
     cmake = find_cmake()
     configure = [cmake, "-S", str(ROOT), "-B", str(folder)]
     configure += [f"-D{name}={value}" for name, value in settings.items()]
     configure += shlex.split(os.environ.get("CMAKE_ARGS", ""))
 
     # CMake's cache would keep a compiler, a generator or a flag that is no longer asked for.
-    stamp, command = folder / "configured-with.txt", shlex.join(configure)
+    stamp, command = folder / "configured-with.txt", shlex.join([compiler or "", *configure])
     if not stamp.exists() or stamp.read_text() != command:
         stamp.unlink(missing_ok=True)
-        subprocess.run([*configure, "--fresh"], check=True)
+        run_quietly([*configure, "--fresh"], folder / "configure.log")
         stamp.write_text(command)
-    jobs = str(job_count())
-    subprocess.run([cmake, "--build", folder, "--target", target, "--parallel", jobs], check=True)
+    compile_all = [
+        cmake,
+        "--build",
+        str(folder),
+        "--target",
+        target,
+        "--parallel",
+        str(job_count()),
+    ]
+    run_quietly(compile_all, folder / "build.log")
     return folder
 
 

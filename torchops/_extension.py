@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import warnings
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ REBUILD = (
 
 
 def build_record() -> dict[str, str]:
-    """What the build wrote beside the extension: "torch", "cuda" and "architectures"."""
+    """What the build wrote beside the extension: "torch", "cuda", "architectures", "warning"."""
     spec = importlib.util.find_spec(f"{__package__}._C")
     if spec is None:
         raise ImportError(
@@ -36,6 +37,8 @@ def check_torch() -> None:
             f", but this is torch {torch.__version__} (CUDA {torch.version.cuda or 'absent'}). "
             f"Rebuild it with `{REBUILD}`, or `./dev build` in a checkout."
         )
+    if built.get("warning"):
+        warnings.warn(built["warning"], stacklevel=1)
 
 
 check_torch()

@@ -69,11 +69,63 @@ def test_missing_torch_advises_against_build_isolation(monkeypatch):
         extension.import_torch()
 
 
-@pytest.mark.parametrize("version", ["2.10.0+cu128", "2.15.0", "2.2.0"])
-def test_unsupported_torch_is_refused(monkeypatch, version):
-    monkeypatch.setattr(torch, "__version__", version)
-    with pytest.raises(BuildError, match=r"supports torch 2\.11 to 2\.14"):
-        extension.import_torch()
+def torch_of(version, hip=None):
+    return SimpleNamespace(__version__=version, version=SimpleNamespace(cuda=None, hip=hip))
+
+
+@pytest.mark.parametrize("version", ["2.10.0+cu128", "2.2.0"])
+def test_an_older_torch_is_refused(version):
+    with pytest.raises(BuildError, match=r"needs torch 2\.11 or later"):
+        extension.check_torch(torch_of(version))
+
+
+@pytest.mark.parametrize("version", ["2.11.0+cu130", "2.14.1", "2.16.0+cpu"])
+def test_a_supported_release_gets_no_warning(version):
+    assert extension.check_torch(torch_of(version)) == ""
+
+
+@pytest.mark.parametrize("version", ["2.17.0", "3.0.0", "2.11.0a0+eb65b36.nv26.2", "2.16.0.dev1"])
+def test_any_other_torch_is_tried_with_a_warning(version):
+    assert f"not {version}" in extension.check_torch(torch_of(version))
+
+
+def test_a_rocm_torch_is_told_that_it_gets_the_cpu_kernels():
+    rocm = torch_of("2.13.0+rocm7.1", hip="7.1")
+    assert "CPU kernels only" in extension.check_torch(rocm)
+    assert extension.wanted_nvcc(rocm) is None
+
+
+def test_the_import_repeats_the_warning_of_the_build(monkeypatch):
+    record = _extension.build_record() | {"warning": "an untested torch"}
+    monkeypatch.setattr(_extension, "build_record", lambda: record)
+    with pytest.warns(UserWarning, match="an untested torch"):
+        _extension.check_torch()
+
+
+def test_pip_has_no_reason_to_replace_torch():
+    assert '\ndependencies = ["torch"]\n' in (extension.ROOT / "pyproject.toml").read_text()
+
+
+@pytest.mark.slow
+def test_an_old_compiler_is_refused_by_name(tmp_path):
+    compiler = tmp_path / "g++-10"
+    compiler.write_text('#!/bin/sh\nexec g++ -w -U__GNUC__ -D__GNUC__=10 "$@"\n')
+    compiler.chmod(0o755)
+    command = [extension.find_cmake(), "-S", extension.ROOT, "-B", tmp_path / "build"]
+    run = subprocess.run([*command, f"-DCMAKE_CXX_COMPILER={compiler}"], capture_output=True)
+    assert run.returncode != 0
+    assert f"{compiler} is GNU 10." in " ".join(run.stderr.decode().split())
+
+
+def test_a_build_prints_its_quarters_and_keeps_the_rest_for_a_failure(tmp_path, capsys):
+    steps = "for i in $(seq 100); do echo [$i/100] Building $i; done; echo a remark"
+    extension.run_quietly(["sh", "-c", steps], tmp_path / "log")
+    printed = capsys.readouterr()
+    assert printed.out.split("\n")[:-1] == [f"torchops: {n}% compiled" for n in (25, 50, 75, 100)]
+    assert printed.err == ""
+    with pytest.raises(subprocess.CalledProcessError):
+        extension.run_quietly(["sh", "-c", f"{steps}; exit 1"], tmp_path / "log")
+    assert capsys.readouterr().err == "a remark\n"
 
 
 @pytest.mark.parametrize(
@@ -85,6 +137,13 @@ def test_unsupported_torch_is_refused(monkeypatch, version):
         ("", [130], KNOWN, "120"),
         ("8.0;9.0a 12.0+PTX", [75], KNOWN, "80-real 90a-real 120"),
         ("6.0 7.0 Turing", [], KNOWN, "75"),
+        ("Hopper+PTX", [], KNOWN, "90"),
+        ("Maxwell+Tegra;Pascal;Ampere+Tegra", [], KNOWN, "87-real"),
+        ("Ampere+Tegra+PTX Ampere 8.6", [], KNOWN, "87 80-real 86"),
+        ("Blackwell", [], KNOWN, "100-real 103-real 120-real 121"),
+        ("8.6(8.0)", [], KNOWN, "86-real"),
+        ("native", [89], KNOWN, "89"),
+        ("All", [89], KNOWN[:5], "75-real 80-real 90"),
     ],
 )
 def test_architectures(monkeypatch, arch_list, visible, known, expected):
@@ -92,7 +151,7 @@ def test_architectures(monkeypatch, arch_list, visible, known, expected):
     assert cuda_toolkit.choose_architectures(visible, known) == expected.split()
 
 
-@pytest.mark.parametrize("arch_list", ["sm_90", "7.0"])
+@pytest.mark.parametrize("arch_list", ["sm_90", "7.0", "+PTX", "Volta"])
 def test_unusable_architecture_list_is_refused(arch_list):
     with pytest.raises(BuildError, match="TORCH_CUDA_ARCH_LIST"):
         cuda_toolkit.parse_architectures(arch_list)
