@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import torch
 
+from . import deterministic as _deterministic
 from . import hooks, inductor  # noqa: F401  (by name too, for tools that bundle applications)
 
 __all__ = ["Patch", "patch", "unpatch"]
@@ -32,8 +33,11 @@ def _current_counts() -> _Counts:
 class Patch:
     """One call of :func:`patch`. Leaving its ``with`` block undoes it."""
 
-    def __init__(self, strict: bool, randperm: bool, torch_scatter: bool) -> None:
+    def __init__(
+        self, strict: bool, randperm: bool, torch_scatter: bool, deterministic: bool = False
+    ) -> None:
         self._strict, self._randperm, self._torch_scatter = strict, randperm, torch_scatter
+        self._deterministic = deterministic
         self._first = _current_counts()
         self._last: _Counts | None = None
 
@@ -63,7 +67,13 @@ _active: list[Patch] = []
 _displaced_modules: dict[str, ModuleType | None] = {}
 
 
-def patch(strict: bool = False, randperm: bool = False, *, torch_scatter: bool = False) -> Patch:
+def patch(
+    strict: bool = False,
+    randperm: bool = False,
+    *,
+    torch_scatter: bool = False,
+    deterministic: bool = False,
+) -> Patch:
     """Run PyTorch's scatters and reductions on torchops, in every thread, until undone.
 
     Undo it with :func:`unpatch`, or use the result in a ``with`` statement. Patches nest, and an
@@ -74,9 +84,11 @@ def patch(strict: bool = False, randperm: bool = False, *, torch_scatter: bool =
         strict: Raise ``RuntimeError`` instead of passing a call on to PyTorch.
         randperm: Replace ``torch.randperm`` too, which changes seeded sequences.
         torch_scatter: Make ``import torch_scatter`` give :mod:`torchops.torch_scatter`.
+        deterministic: Also turn on PyTorch's deterministic mode, for convolutions and attention,
+            without its fill of new memory, and keep cuDNN's benchmarking off.
     """
     with _lock:
-        handle = Patch(bool(strict), bool(randperm), bool(torch_scatter))
+        handle = Patch(bool(strict), bool(randperm), bool(torch_scatter), bool(deterministic))
         _active.append(handle)
         try:
             _apply()
@@ -98,6 +110,7 @@ def _apply() -> None:
         bool(_active), any(p._strict for p in _active), any(p._randperm for p in _active)
     )
     hooks.set_enabled(bool(_active))
+    _deterministic.set_enabled(any(p._deterministic for p in _active))
     _alias_torch_scatter(any(p._torch_scatter for p in _active))
 
 
