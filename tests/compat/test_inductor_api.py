@@ -37,7 +37,13 @@ def test_a_function_takes_the_arguments_that_we_pass(name, parameters):
 
 
 @pytest.mark.parametrize(
-    "name", ["deterministic", "joint_custom_post_pass", "post_grad_custom_post_pass"]
+    "name",
+    [
+        "deterministic",
+        "joint_custom_pre_pass",
+        "joint_custom_post_pass",
+        "post_grad_custom_post_pass",
+    ],
 )
 def test_a_setting_exists(name):
     assert hasattr(inductor("config"), name)

@@ -9,6 +9,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
 from ..hooks import replaced
-from . import direct, gather_fusion, graph_nodes, positions, zero_targets
+from . import direct, gather_fusion, graph_nodes, positions, workarounds, zero_targets
 
 aten = torch.ops.aten
 
@@ -56,10 +57,7 @@ _KEPT_WHOLE = {
     aten.embedding_dense_backward.default,
 }
 _OWN_OPERATORS = {gather_fusion.GATHER_ADD, zero_targets.SCATTER_ONTO_ZEROS}
-_SOURCES = (
-    __file__,
-    *(str(m.__file__) for m in (direct, gather_fusion, graph_nodes, positions, zero_targets)),
-)
+_SOURCES = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
 
 
 def _has_mask(index_put: Node) -> bool:
@@ -105,6 +103,7 @@ def _mark(graph: Graph) -> None:
 
 
 _PASSES = {
+    "joint_custom_pre_pass": workarounds.hide_randperm_from_patterns,
     "joint_custom_post_pass": _mark_joint,
     "post_grad_custom_post_pass": _mark,
 }
@@ -209,6 +208,8 @@ def _in_place_rule(op: Any, form: Any) -> reinplace.InplaceableOp:
 
     def allowed(node: Node) -> bool:
         target: Any = node.args[0]
+        if workarounds.may_read_own_writes(node, called=_MARK):
+            return False
         if _MARK not in node.meta:
             # Writing an intermediate under a mask, Inductor swaps its buffer for a new one, and an
             # earlier scatter in place would follow it there and run too late.
