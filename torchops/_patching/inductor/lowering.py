@@ -22,7 +22,7 @@ from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
 from ..hooks import replaced
-from . import direct, gather_fusion, graph_nodes, positions, workarounds, zero_targets
+from . import direct, gather_fusion, graph_nodes, kept_whole, positions, workarounds, zero_targets
 
 aten = torch.ops.aten
 
@@ -55,6 +55,7 @@ _KEPT_WHOLE = {
     aten.index_add.default,
     aten.index_reduce.default,
     aten.embedding_dense_backward.default,
+    *kept_whole.operators(),
 }
 _OWN_OPERATORS = {gather_fusion.GATHER_ADD, zero_targets.SCATTER_ONTO_ZEROS}
 _SOURCES = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
@@ -122,7 +123,7 @@ class _Pass(CustomGraphPass):
     def uuid(self) -> Any:
         theirs = [p.uuid() if isinstance(p, CustomGraphPass) else None for p in self.users]
         # A pass without a uuid turns Inductor's caches off, as it does without the patch.
-        return (get_hash_for_files(_SOURCES), *theirs) if all(theirs) else None
+        return (get_hash_for_files(_SOURCES), *kept_whole.names(), *theirs) if all(theirs) else None
 
 
 def _as_list(passes: Any) -> list[Any]:
