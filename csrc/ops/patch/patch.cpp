@@ -12,6 +12,7 @@
 #include "ops/compat/out_tensor.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/dtype.h"
+#include "ops/runtime/storage_checks.h"
 #include "ops/scatter/checks.h"
 
 namespace torchops::ops::patch {
@@ -31,6 +32,7 @@ struct PatchState {
   std::map<std::string_view, std::atomic<int64_t>> served;
 
   std::atomic<bool> strict{false};
+  std::atomic<CountListener> listener{nullptr};
 
   std::mutex mutex;  // for the members below
   std::vector<c10::RegistrationHandleRAII> kernels, randperm_kernels;
@@ -46,6 +48,15 @@ PatchState& patch_state() {
 // The outermost override that this thread is running. The ATen calls it makes are not the user's.
 thread_local const CoveredOperator* serving = nullptr;
 
+void tell_count_listener(bool served, std::string_view entry) {
+  if (const CountListener listener = patch_state().listener) listener(served, entry);
+}
+
+void record_served(std::atomic<int64_t>& count, std::string_view name) {
+  count.fetch_add(1, std::memory_order_relaxed);
+  tell_count_listener(/*served=*/true, name);
+}
+
 void record_passed(const CoveredOperator& covered, std::string_view reason) {
   PatchState& state = patch_state();
   // A call made by an override that never raises for strict=True must not raise either.
@@ -53,15 +64,22 @@ void record_passed(const CoveredOperator& covered, std::string_view reason) {
                          (serving == nullptr || serving->when_strict == WhenStrict::Raise);
   TORCH_CHECK(!(state.strict && may_raise), "torchops.patch(strict=True) cannot serve ",
               covered.rule.name, " (", reason, "). Without strict=True the call goes to PyTorch.");
+  const std::string entry = c10::str(covered.rule.name, " (", reason, ")");
+  tell_count_listener(/*served=*/false, entry);
   const std::scoped_lock lock(state.mutex);
-  ++state.passed[c10::str(covered.rule.name, " (", reason, ")")];
+  ++state.passed[entry];
 }
 
 // The override of one overload on one device.
 class Server {
  public:
   Server(const CoveredOperator& covered, const c10::FunctionSchema& schema, bool on_cpu)
-      : covered_(&covered), arity_(schema.arguments().size()), on_cpu_(on_cpu) {
+      : covered_(&covered),
+        arity_(schema.arguments().size()),
+        on_cpu_(on_cpu),
+        is_backward_(schema.name().ends_with("backward")),
+        returns_list_(!schema.returns().empty() &&
+                      schema.returns()[0].type()->kind() == c10::TypeKind::ListType) {
     for (size_t i = arity_; i-- > 0;) {
       if (!schema.is_mutable({c10::SchemaArgType::input, i})) continue;
       first_target_ = i;
@@ -72,8 +90,11 @@ class Server {
   void operator()(const c10::SafeKernelFunction& previous, c10::DispatchKeySet keys,
                   Stack& stack) const {
     const Call call(torch::jit::last(stack, arity_), first_target_, targets_);
-    const at::Tensor& subject = call[0].isTensor() ? call.tensor(0) : *call.target();
-    if (const char* reason = objection(call, subject)) {
+    const bool is_freed = any_lacks_storage(torch::jit::last(stack, arity_));
+    // A backward operator may be given a saved tensor for its shape alone, and then PyTorch's
+    // works.
+    if (is_freed && !is_backward_) raise_missing_storage(covered_->rule.name);
+    if (const char* reason = is_freed ? "freed storage" : objection(call, subject_of(call))) {
       record_passed(*covered_, reason);
       previous.callBoxed(previous.opHandle(), keys, &stack);
       return;
@@ -93,12 +114,22 @@ class Server {
       throw;
     }
     for (size_t i = 0; i < targets_; ++i) deliver(results[i], *call.target(i));
-    if (!nested) covered_->served->fetch_add(1, std::memory_order_relaxed);
+    if (!nested) record_served(*covered_->served, covered_->rule.name);
     torch::jit::drop(stack, arity_);
+    if (returns_list_) {
+      stack.emplace_back(c10::List<at::Tensor>(at::TensorList(results)));
+      return;
+    }
     for (at::Tensor& result : results) stack.emplace_back(std::move(result));
   }
 
  private:
+  // The tensor whose type decides whether there is a kernel. A call that reaches a backend has one.
+  static const at::Tensor& subject_of(const Call& call) {
+    if (call[0].isTensor()) return call.tensor(0);
+    return call[0].isTensorList() ? call[0].toListRef()[0].toTensor() : *call.target();
+  }
+
   const char* objection(const Call& call, const at::Tensor& subject) const {
     if (!on_cpu_ && !kWithCuda) return "torchops was built without CUDA";
     if (!find_dtype(subject.scalar_type())) return c10::toString(subject.scalar_type());
@@ -136,8 +167,21 @@ class Server {
 
   const CoveredOperator* covered_;
   size_t arity_, first_target_ = 0, targets_ = 0;
-  bool on_cpu_;
+  bool on_cpu_, is_backward_, returns_list_;
 };
+
+void install_before_autograd(const Override& rule, const c10::OperatorHandle& op,
+                             std::vector<c10::RegistrationHandleRAII>& handles) {
+  const auto kernel = [rewrite = rule.before_autograd, arity = op.schema().arguments().size()](
+                          const c10::SafeKernelFunction& previous, c10::DispatchKeySet keys,
+                          Stack& stack) {
+    rewrite(std::span(stack).last(arity));
+    previous.callBoxed(previous.opHandle(), keys, &stack);
+  };
+  for (const auto key : {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
+    handles.push_back(interpose(op, key, kernel));
+  }
+}
 
 void install_overrides(const CoveredOperator& covered,
                        std::vector<c10::RegistrationHandleRAII>& handles) {
@@ -148,13 +192,22 @@ void install_overrides(const CoveredOperator& covered,
       c10::DispatchKeySet(DispatchKey::NestedTensor);
   for (const char* overload : covered.rule.overloads) {
     const std::optional<c10::OperatorHandle> op = find_aten_operator(overload);
-    TORCH_CHECK(op, "torchops.patch(): this PyTorch has no operator aten::", overload);
+    if (!op) {
+      TORCH_WARN("torchops.patch(): this PyTorch has no operator aten::", overload,
+                 ", so whatever took its place is not patched");
+      continue;
+    }
+    if (covered.rule.before_autograd != nullptr)
+      install_before_autograd(covered.rule, *op, handles);
     for (const DispatchKey key : backends) {
       const BackendComponent device = c10::toBackendComponent(key);
       const DispatchKey layout = c10::toFunctionalityKey(key);
       const bool is_sparse = layout == DispatchKey::Sparse || layout == DispatchKey::SparseCsr;
       // A backend without a kernel of its own composes other operators, and is counted there.
-      if (!op->hasKernelForDispatchKey(key) || device == BackendComponent::MetaBit ||
+      const bool has_kernel =
+          op->hasKernelForDispatchKey(key) ||
+          (covered.rule.is_composite && (key == DispatchKey::CPU || key == DispatchKey::CUDA));
+      if (!has_kernel || device == BackendComponent::MetaBit ||
           (covered.rule.sparse && !is_sparse)) {
         continue;
       }
@@ -229,8 +282,10 @@ void count_served(std::string_view name) {
   auto& served = patch_state().served;
   const auto entry = served.find(name);
   TORCH_CHECK(entry != served.end(), "torchops.patch() does not cover ", name);
-  entry->second.fetch_add(1, std::memory_order_relaxed);
+  record_served(entry->second, name);
 }
+
+void set_count_listener(CountListener listener) { patch_state().listener = listener; }
 
 bool is_overridden(const c10::OperatorName& overload) {
   const auto matches = [name = c10::toString(overload)](const char* listed) {

@@ -2,6 +2,7 @@
 // below autograd, autocast, torch.func and tensor subclasses, which therefore work unchanged.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,11 @@ struct Override {
   bool has_index_errors = false;
   // Installed only under patch(randperm=True).
   bool needs_randperm_option = false;
+  // Rewrites the arguments above autograd, where PyTorch's derivative is wrong for some of them.
+  void (*before_autograd)(std::span<c10::IValue> arguments) = nullptr;
+  // PyTorch has one kernel for all backends, composed from other operators. Overrides it for dense
+  // tensors on the CPU and CUDA.
+  bool is_composite = false;
 };
 
 // What becomes of a call that an override declines, under patch(strict=True). Without it, the call
@@ -73,6 +79,10 @@ struct OverrideFamily {
 
 // Counts a call that was served without passing through ATen. `name` is an Override's.
 void count_served(std::string_view name);
+
+// Told of each call that is counted, with its key in `served` or `passed`. It may take the GIL.
+using CountListener = void (*)(bool served, std::string_view entry);
+void set_count_listener(CountListener listener);
 
 // Whether an override serves this overload for dense tensors.
 bool is_overridden(const c10::OperatorName& overload);
