@@ -24,30 +24,6 @@ TURNS = 21
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-class Modes:
-    """Keeps a mode on from call to call, since switching costs more than the calls being timed."""
-
-    def __init__(self):
-        self.current, self.stack = None, contextlib.ExitStack()
-
-    def call_in(self, mode, call):
-        def switch_and_call():
-            if self.current is not mode:
-                self.stack.close()
-                self.stack.enter_context(mode())
-                self.current = mode
-            return call()
-
-        return switch_and_call
-
-
-@pytest.fixture
-def call_in():
-    modes = Modes()
-    with modes.stack:
-        yield modes.call_in
-
-
 def extra_micros(call, baseline):
     """The median over alternating batches, which cancels the drift of the host's speed."""
     return statistics.median(

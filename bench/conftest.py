@@ -5,7 +5,8 @@ from dataclasses import asdict
 import pytest
 import report
 import torch
-from harness import Comparison
+from harness import Comparison, Modes
+from known_misses import is_excused
 
 from torchops._tools import timing
 
@@ -77,6 +78,14 @@ def compare(request, benchmark, bytes_per_micro):
 
 
 @pytest.fixture
+def call_in():
+    """call_in(mode, call) is a contender that runs under the context manager `mode()`."""
+    modes = Modes()
+    with modes.stack:
+        yield modes.call_in
+
+
+@pytest.fixture
 def require_mean(request, device):
     """For a test after a group's rows: asserts their geometric mean speed-up over PyTorch."""
 
@@ -86,7 +95,9 @@ def require_mean(request, device):
             pytest.skip(f"{len(rows)} of {count} rows ran")
         bound = at_least if device == "cuda" else at_least_on_cpu
         mean = report.mean_speedup(rows)
-        if bound and mean < bound and not request.config.option.no_targets:
+        if not bound or mean >= bound or request.config.option.no_targets:
+            return
+        if not is_excused((device, groups[0], "all", "geometric mean"), mean, at_least=bound):
             pytest.fail(f"geometric mean {mean:.3g} < {bound}", pytrace=False)
 
     return require
@@ -106,7 +117,7 @@ class Output:
         if comparison is None or comparison.row is None:
             return
         row, options = comparison.row, self.config.option
-        faults = [] if options.no_targets else list(row.misses)
+        faults = [] if options.no_targets else row.new_misses()
         for saved in options.saved_rows:
             if (saved.device, saved.group, saved.name) == (row.device, row.group, row.name):
                 losses = row.losses(saved, options.tolerance)

@@ -24,6 +24,33 @@ from torchops._tools import timing
 CPU_REQUIRED = 0.3
 
 
+class Modes:
+    """Keeps a mode on from call to call, since switching costs more than the calls being timed."""
+
+    def __init__(self):
+        self.current, self.stack = None, contextlib.ExitStack()
+
+    def call_in(self, mode, call):
+        def switch():
+            self.stack.close()
+            self.stack.enter_context(mode())
+            self.current = mode
+
+        def switch_and_call(*arguments):
+            if self.current is not mode:
+                switch()
+            return call(*arguments)
+
+        switch_and_call.has_mode = True
+        return switch_and_call
+
+
+def switch_to(call):
+    """If `call` is from Modes.call_in, makes it once, so that the next ones need no switch."""
+    if getattr(call, "has_mode", False):
+        call()
+
+
 class Rival:
     """Times `call` by the batch, under the context manager `mode`.
 
@@ -46,6 +73,7 @@ class Rival:
             with self.mode():
                 if self.rewarms:
                     self.call()
+                switch_to(self.call)
                 self.times.append(timing.batch_micros(self.call, self.calls))
 
     def micros(self):
@@ -124,6 +152,7 @@ class Comparison:
 
     def _time(self, ours, rivals):
         """The contenders take turns by the batch, since the host's speed drifts."""
+        switch_to(ours)
         batches, calls, trial = timing.schedule(ours, self.options.budget_ms)
 
         def our_batch():
@@ -133,6 +162,7 @@ class Comparison:
         def rivals_batches():
             for rival in rivals:
                 rival.run_batch()
+            switch_to(ours)
 
         self.benchmark.pedantic(our_batch, setup=rivals_batches, rounds=batches)
         self.benchmark.extra_info["calls_per_round"] = calls

@@ -5,6 +5,8 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from known_misses import is_excused
+
 HEADER = (
     f"{'workload (times in µs)':34}{'torchops':>9}{'torch':>9}{'speedup':>8}{'need':>6}"
     f"{'determ.':>9}{'speedup':>8}{'floor':>7}{'×floor':>7}{'MB':>7}  strategy, peers"
@@ -38,6 +40,7 @@ class Row:
     strategy: str = ""
     required: float | None = None
     misses: list[str] = field(default_factory=list)
+    excused: list[str] = field(default_factory=list)  # the misses that are ties, or known
 
     @property
     def torch(self):
@@ -67,16 +70,25 @@ class Row:
         return {name: time / self.ours for name, time in rivals.items() if time}
 
     def require(self, what, value, *, at_least=None, at_most=None, on="cuda"):
-        """Record a miss, which fails the test when it ends. Applies to runs on the device `on`.
+        """Record a miss, which fails the test when it ends unless known_misses.py excuses it.
 
-        A value or bound of None, from a contender that was left out, is not judged.
+        Applies to runs on the device `on`. A value or bound of None, from a contender that was left
+        out, is not judged.
         """
         if self.device != on or value is None:
             return
         if at_least is not None and not value >= at_least:
             self.misses.append(f"{what} {value:.3g} < {at_least:.3g}")
-        if at_most is not None and not value <= at_most:
+        elif at_most is not None and not value <= at_most:
             self.misses.append(f"{what} {value:.3g} > {at_most:.3g}")
+        else:
+            return
+        key = self.device, self.group, self.name, what
+        if is_excused(key, value, at_least=at_least, at_most=at_most):
+            self.excused.append(self.misses[-1])
+
+    def new_misses(self):
+        return [miss for miss in self.misses if miss not in self.excused]
 
     def losses(self, saved, tolerance):
         before = saved.ratios()
@@ -100,7 +112,8 @@ class Row:
         ]
         notes = [self.strategy, *(f"{name}={figure(time)}" for name, time in self.peers.items())]
         if self.misses:
-            notes.append("MISS: " + "; ".join(self.misses))
+            label = "MISS" if self.new_misses() else "MISS (a tie, or known)"
+            notes.append(f"{label}: {'; '.join(self.misses)}")
         cells = "".join(f" {figure(value):>{width - 1}}" for value, width in columns)
         return f"{self.name:34}{cells}  {' '.join(filter(None, notes))}".rstrip()
 

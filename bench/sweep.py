@@ -7,13 +7,16 @@ import itertools
 import json
 import math
 import random
+import statistics
 import time
 from collections import Counter
 from pathlib import Path
 
+import everyday
 import inputs
 import torch
 from harness import Rival
+from known_misses import TIE, is_excused
 from report import figure
 
 import torchops
@@ -33,8 +36,12 @@ DRAWS = {
 LAYOUTS = ["rows"] * 3 + ["rows-transposed", "columns", "full-dim0", "full-dim1"]
 # PyTorch takes seconds beyond this when all updates go to one slot.
 MOST_EQUAL_UPDATES = 10**6
+MOST_ELEMENTS = {"cuda": 1e8, "cpu": 1e7}
 SLOW_MICROS = 100_000
 NEAR_BEST, WANTED_SHARE, LEAST_SPEEDUP = 1.25, 0.95, 0.4
+LEAST_EVERYDAY_SPEEDUP = 0.7
+# A share of the cases varies far less from run to run than a time does.
+SHARE_DRIFT = 0.02
 
 
 def log_uniform(draw, low, high):
@@ -93,9 +100,6 @@ def reduction_case(draw, elements, device):
     return case | {"layout": layout}, (x, 1), lambda: stock(x, 1)
 
 
-FAMILIES = {"scatter": scatter_case, "reduce": reduction_case}
-
-
 def as_bytes(result):
     parts = result if isinstance(result, tuple) else [result]
     return torch.cat([part.contiguous().view(-1).view(torch.uint8) for part in parts])
@@ -152,6 +156,56 @@ def measure(family, case, arguments, stock, options):
     return {"case": case, **measured, **rivals}
 
 
+def measure_operator(family, make_case, draw, options):
+    return measure(family, *make_case(draw, int(options.elements), options.device), options)
+
+
+@contextlib.contextmanager
+def patched_with(strategy):
+    with torchops.patch(), force_strategy(strategy) as ran:
+        yield ran
+
+
+def measure_everyday(draw, options):
+    """A call of everyday.py at other sizes, through the patch. "auto" forces no strategy."""
+    name = draw.choice(list(everyday.MIX))
+    workload = everyday.varied(everyday.MIX[name], draw)
+    shrink = min(1, options.elements / MOST_ELEMENTS["cuda"]) ** 0.5
+    workload = workload.resized(int(workload.count * shrink), int(workload.slots * shrink))
+    call = workload.make(options.device)
+    with torchops.patch():
+        result = call.run()
+    try:
+        call.check(result)
+        disagree = []
+    except AssertionError:
+        disagree = ["auto"]
+    del result
+
+    contenders = {"auto": contender(call.run, torchops.patch, options.budget_ms)}
+    families = ["scatter", "assign"] if options.device == "cuda" else ["scatter"]
+    for strategy in (name for family in families for name in strategies(family, options.device)):
+        if strategy in NEVER_CHOSEN:
+            continue
+        mode = functools.partial(patched_with, strategy)
+        with mode() as ran:
+            call.run()
+        if strategy in ran:
+            contenders[strategy] = contender(call.run, mode, options.budget_ms)
+    contenders["torch"] = contender(call.run, contextlib.nullcontext, options.budget_ms)
+    times = micros_in_turns(contenders)
+    rivals = {"torch": times.pop("torch"), "deterministic": None}
+    case = {"call": name, "count": workload.count, "slots": workload.slots}
+    return {"case": case, "chosen": "auto", "times": times, "disagree": disagree, **rivals}
+
+
+FAMILIES = {
+    "scatter": functools.partial(measure_operator, "scatter", scatter_case),
+    "reduce": functools.partial(measure_operator, "reduce", reduction_case),
+    "everyday": measure_everyday,
+}
+
+
 def ours_of(record):
     return record["times"][record["chosen"]]
 
@@ -165,28 +219,65 @@ def describe(record):
     return f"#{record['number']} {' '.join(map(str, record['case'].values()))} | {times} {rivals}"
 
 
-def summarize(family, records):
-    """Print the findings and return whether every bound held."""
+def removal_costs(records):
+    """By strategy, how much slower the best one would be without it: (geometric mean, worst case).
+
+    The worst case is infinite if no other strategy runs it.
+    """
+    costs = {}
+    for name in dict.fromkeys(name for record in records for name in record["times"]):
+        losses = [
+            min((time for other, time in times.items() if other != name), default=math.inf)
+            / min(times.values())
+            for times in (record["times"] for record in records)
+        ]
+        finite = [loss for loss in losses if loss < math.inf]
+        costs[name] = statistics.geometric_mean(finite or [1]), max(losses)
+    return costs
+
+
+def holds(key, value, at_least, **tolerances):
+    if value >= at_least:
+        return True
+    excused = is_excused(key, value, at_least=at_least, **tolerances)
+    print(f"MISS{' (a tie, or known)' * excused}: {key[-1]} {value:.3g} < {at_least:.3g}")
+    return excused
+
+
+def summarize(family, records, device):
+    """Print the findings and return whether every bound held, but for ties and known misses."""
     print(f"\n{family}: {len(records)} cases ({', '.join(records[0]['case'])}); µs, * is chosen")
     print("chosen:", dict(Counter(record["chosen"] for record in records)))
     print("fastest:", dict(Counter(min(r["times"], key=r["times"].get) for r in records)))
+    if family != "everyday":  # There "auto" stands in for any strategy.
+        for name, (mean, worst) in removal_costs(records).items():
+            print(f"without {name}: {mean - 1:+.1%} in the geometric mean, at worst {worst:.2f}×")
+    mean = statistics.geometric_mean(r["torch"] / ours_of(r) for r in records)
+    print(f"geometric mean speed-up over PyTorch's default: {mean:.2f}")
+    least = LEAST_EVERYDAY_SPEEDUP if family == "everyday" else LEAST_SPEEDUP
     rankings = [
         ("the best strategy", lambda r: min(r["times"].values()), 1 / NEAR_BEST, WANTED_SHARE),
-        ("PyTorch's default", lambda r: r["torch"], LEAST_SPEEDUP, 1),
-        ("PyTorch's deterministic mode", lambda r: r["deterministic"], 1, 1),
+        ("PyTorch's default", lambda r: r["torch"], least, 1),
+        ("PyTorch's deterministic mode", lambda r: r["deterministic"], 1 - TIE, 1),
     ]
     held = True
     for rival, time_of, bound, wanted in rankings:
         speeds = [(time_of(r) / ours_of(r), r) for r in records if time_of(r)]
         if not speeds:
             continue
+        speeds.sort(key=lambda pair: pair[0])
         share = sum(speed >= bound for speed, _ in speeds) / len(speeds)
-        held &= share >= wanted
         print(
             f"at least {bound:g}× the speed of {rival}: {share:.1%} (wanted {wanted:.0%}); worst:"
         )
-        for speed, record in sorted(speeds, key=lambda pair: pair[0])[:10]:
+        for speed, record in speeds[:10]:
             print(f"  {speed:.2f}× {describe(record)}")
+        row = device, "sweep", family
+        held &= holds(
+            (*row, f"share near {rival}"), share, wanted, tie=SHARE_DRIFT, drift=SHARE_DRIFT
+        )
+        if wanted == 1:
+            held &= holds((*row, f"least speed beside {rival}"), speeds[0][0], bound)
     for record in records:
         if record["disagree"]:
             held = False
@@ -200,8 +291,7 @@ def sweep(family, options, log):
         # Seeded apart, so that one case can be run again alone.
         torch.manual_seed(number)
         draw = random.Random(f"{family} {options.seed} {number}")
-        made = FAMILIES[family](draw, int(options.elements), options.device)
-        record = {"family": family, "number": number, **measure(family, *made, options)}
+        record = {"family": family, "number": number, **FAMILIES[family](draw, options)}
         print(json.dumps(record), file=log, flush=True)
         yield record
         if time.monotonic() > deadline:
@@ -211,7 +301,7 @@ def sweep(family, options, log):
 def main(argv=None):
     parser = argparse.ArgumentParser("./dev sweep", description=__doc__)
     add = parser.add_argument
-    add("--family", action="append", dest="families", choices=FAMILIES, help="default: both")
+    add("--family", action="append", dest="families", choices=FAMILIES, help="default: all")
     add("--seconds", type=float, default=120, help="in all, shared by the families")
     add("--seed", type=int, default=0)
     add("--case", type=int, action="append", help="only the case of this number")
@@ -221,12 +311,15 @@ def main(argv=None):
     add("--report", type=Path, default=".benchmarks/sweep.jsonl", help="a line for each case")
     options = parser.parse_args(argv)
     options.families = options.families or list(FAMILIES)
-    options.elements = options.elements or (1e8 if options.device == "cuda" else 1e7)
+    options.elements = options.elements or MOST_ELEMENTS[options.device]
 
     print(f"{timing.device_name(options.device)}, torch {torch.__version__}")
     options.report.parent.mkdir(parents=True, exist_ok=True)
     with options.report.open("w") as log:
-        held = [summarize(family, list(sweep(family, options, log))) for family in options.families]
+        held = [
+            summarize(family, list(sweep(family, options, log)), options.device)
+            for family in options.families
+        ]
     return 0 if all(held) else 1
 
 

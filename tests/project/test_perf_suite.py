@@ -8,12 +8,16 @@ from xml.etree import ElementTree
 
 import chart
 import checks
+import everyday
+import known_misses
 import pytest
 import report
 import sweep
 import tables
 import torch
 from exact import DATA_KINDS, FLOATS, make_data, total
+
+import torchops
 
 detops = torch.ops.detops
 ROOT = Path(__file__).parents[2]
@@ -62,6 +66,48 @@ def test_targets_apply_to_their_own_device():
     assert row.misses == ["speedup 2 < 2.5", "time 10 > 9"]
 
 
+@pytest.mark.parametrize(
+    ("name", "bound", "value", "is_new"),
+    [
+        ("other", {"at_least": 2}, 1.95, False),
+        ("other", {"at_least": 2}, 1.8, True),
+        ("other", {"at_least": 2}, float("nan"), True),
+        ("known", {"at_least": 2}, 0.9, False),
+        ("known", {"at_least": 2}, 0.8, True),
+        ("other", {"at_most": 0.5}, 0.52, False),
+        ("other", {"at_most": 0.5}, 1.1, True),
+        ("known", {"at_most": 0.5}, 1.1, False),
+        ("known", {"at_most": 0.5}, 1.2, True),
+    ],
+)
+def test_only_a_new_or_worse_miss_fails(monkeypatch, name, bound, value, is_new):
+    monkeypatch.setitem(known_misses.KNOWN_MISSES, ("cuda", "g", "known", "figure"), 1.0)
+    row = report.Row(name, "g", "cuda", ours=1.0)
+    row.require("figure", value, **bound)
+    assert len(row.misses) == 1 and "MISS" in row.line()
+    assert row.new_misses() == (row.misses if is_new else [])
+
+
+def test_the_cost_of_removing_a_strategy():
+    times = [{"a": 1.0, "b": 4.0}, {"a": 2.0, "b": 2.0, "c": 3.0}, {"b": 1.0}]
+    costs = sweep.removal_costs([{"times": case} for case in times])
+    assert costs == {"a": (pytest.approx(4 ** (1 / 3)), 4), "b": (1, float("inf")), "c": (1, 1)}
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(
+    "name", {workload.kind: name for name, workload in reversed(everyday.MIX.items())}.values()
+)
+def test_everyday_checks_tell_right_from_wrong(device, name):
+    call = everyday.MIX[name].resized(6, 9).make(device)
+    with torchops.patch():
+        result = call.run()
+    wrong = tuple(part + 1 for part in result) if isinstance(result, tuple) else result + 1
+    call.check(result)
+    with pytest.raises(AssertionError):
+        call.check(wrong)
+
+
 def test_losses_are_of_ratios_not_times():
     saved = report.Row("a", "g", "cuda", 10.0, {"torch": 20.0})
     assert report.Row("a", "g", "cuda", 30.0, {"torch": 55.0}).losses(saved, 0.15) == []
@@ -94,7 +140,7 @@ def test_the_sweep_is_seeded_and_its_strategies_agree(tmp_path, device):
         return [json.loads(line) for line in path.read_text().splitlines()]
 
     records = run(range(25))
-    assert len(records) == 50 and not any(record["disagree"] for record in records)
+    assert len(records) == 75 and not any(record["disagree"] for record in records)
     assert [r["case"] for r in run([7])] == [r["case"] for r in records if r["number"] == 7]
 
 
