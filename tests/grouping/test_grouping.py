@@ -196,7 +196,7 @@ def test_ties_nans_and_zeros_follow_pytorch(device, reduce):
     torch.testing.assert_close(*gradients, rtol=0, atol=0, equal_nan=True)
 
 
-def test_the_fused_gradient_of_amax_across_chunks_of_columns(device):
+def test_the_fused_gradient_of_amax_with_many_ties(device):
     graph = Graph(device, 70_000, 300, 200)
     x = torch.randint(50, (200, 70), device=device).float().requires_grad_()
     grad = torch.randn(300, 70, device=device)
@@ -294,7 +294,7 @@ def test_bad_arguments_are_named(device):
         "needs a real src": lambda: grouping.reduce(src.cfloat(), "amax"),
         "weights need reduce": lambda: grouping.reduce(src, "amax", weights=weights),
         "same floating-point dtype": lambda: grouping.reduce(src, weights=weights.double()),
-        "weights must be 1-D": lambda: grouping.reduce(src, weights=src),
+        "weights must be 1-D": lambda: grouping.reduce(src, weights=src[:, :2]),
         "weights must have 4 rows": lambda: grouping.reduce(src, weights=weights[:3]),
     }
     if device == "cuda":

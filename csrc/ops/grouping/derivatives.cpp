@@ -1,70 +1,12 @@
-// Derivatives of the operators in operators.cpp. Each is written with those operators again, so it
-// is exact, reuses both groupings and has derivatives of its own.
-#include "ops/compat/autograd.h"
-#include "ops/grouping/operators.h"
-#include "ops/scatter/scatter.h"
+// Derivatives of the operators in operators.cpp and matches.cpp. Each is written with those
+// operators again, so it is exact, reuses both groupings and has derivatives of its own.
+#include "ops/grouping/calls.h"
 
-namespace torchops::ops {
+namespace torchops::ops::grouped {
 namespace {
 
-namespace grouped {
-
-using at::Tensor;
-using at::TensorList;
-using Gradients = std::vector<Tensor>;
-using Winners = std::tuple<Tensor, Tensor>;
-
-const auto& reduce_operator() {
-  static const auto op =
-      find_operator<Tensor(const Tensor&, TensorList, TensorList, const std::optional<Tensor>&,
-                           std::string_view)>("detops::_group_reduce");
-  return op;
-}
-
-const auto& dot_operator() {
-  static const auto op =
-      find_operator<Tensor(const Tensor&, const Tensor&, TensorList, TensorList)>(
-          "detops::_group_dot");
-  return op;
-}
-
-const auto& match_operator() {
-  static const auto op =
-      find_operator<Tensor(const Tensor&, const Tensor&, const Tensor&, TensorList, TensorList)>(
-          "detops::_group_match");
-  return op;
-}
-
-Tensor reduce(const Tensor& src, TensorList groups, TensorList gather, const Tensor& weights,
-              std::string_view name = "sum") {
-  return reduce_operator().call(src, groups, gather,
-                                weights.defined() ? std::optional(weights) : std::nullopt, name);
-}
-
-void save_sides(History& history, TensorList groups, TensorList gather) {
-  for (const TensorList side : {groups, gather}) {
-    for (size_t i = 0; i < GroupTensors::kMaxSize; ++i) {
-      history.save(i < side.size() ? side[i] : Tensor());
-    }
-  }
-}
-
-// What save_sides() saved first, and the tensors saved after that.
-struct Sides {
-  TensorList groups, gather, rest;
-
-  explicit Sides(const Saved& saved)
-      : groups(side(saved, 0)),
-        gather(side(saved, GroupTensors::kMaxSize)),
-        rest(TensorList(saved.tensors).slice(2 * GroupTensors::kMaxSize)) {}
-
- private:
-  static TensorList side(const Saved& saved, size_t first) {
-    size_t size = 0;
-    while (size < GroupTensors::kMaxSize && saved.tensors[first + size].defined()) ++size;
-    return TensorList(saved.tensors).slice(first, size);
-  }
-};
+// A float32 holds every count up to here.
+constexpr int64_t kMaxFloatCount = 1 << 24;
 
 // The number of updates in each group, shaped to broadcast to `rows`.
 Tensor counts_like(TensorList groups, const Tensor& rows) {
@@ -75,30 +17,56 @@ Tensor counts_like(TensorList groups, const Tensor& rows) {
   return counts;
 }
 
-// Inputs: src, weights. Saved: src if weights need a gradient, weights if src does, and whether it
-// is a mean.
+// Inputs: src, weights. Saved: src if weights need a gradient, weights if src does; whether it is a
+// mean, src's type, the weights' dims of heads.
 Gradients sum_backward(const Tensor& grad, const Saved& saved) {
   const auto [groups, gather, rest] = Sides(saved);
   const Tensor share = saved.constant<bool>(0)
                            ? divide_by_counts(grad, counts_like(groups, grad).clamp_min(1))
                            : grad;
-  return {saved.needs_gradient[0] ? reduce(share, gather, groups, rest[1]) : Tensor(),
-          saved.needs_gradient[1] ? dot_operator().call(share, rest[0], groups, gather) : Tensor()};
+  Gradients gradients(2);
+  if (saved.needs_gradient[1]) {
+    gradients[1] = dot_operator().call(share, rest[0], groups, gather, saved.constant(2), {});
+  }
+  if (saved.needs_gradient[0]) {
+    gradients[0] = reduce(share, gather, groups, rest[1], saved.constant<at::ScalarType>(1));
+  }
+  return gradients;
+}
+
+// How many terms equal each result, as integers.
+Tensor count_ties(const Tensor& src, const Tensor& result, TensorList groups, TensorList gather) {
+  const GroupTensors grouping{groups};
+  const bool is_short = TORCH_GUARD_OR_FALSE(grouping.count().sym_le(kMaxFloatCount));
+  const at::ScalarType wide =
+      is_short && src.scalar_type() != at::kDouble ? at::kFloat : at::kDouble;
+  // A floating-point count takes one pass, but is not worth a wider copy of a row for each update.
+  const bool in_floats = !gather.empty() || src.scalar_type() == wide;
+  const at::ScalarType integers = grouping.offsets().scalar_type();
+  const at::ScalarType rows = in_floats ? wide : src.scalar_type();
+  const Tensor ones =
+      at::ones_symint(src.sym_sizes().slice(1), src.options().dtype(in_floats ? wide : integers));
+  return match_operator()
+      .call(ones.expand_symint(src.sym_sizes()), result.detach().to(rows), src.detach().to(rows),
+            groups, gather)
+      .to(integers);
 }
 
 // Ties share equally. As in PyTorch, a NaN ties with nothing, which makes its group's shares NaN.
+// `zero_ties` gives the shares of PyTorch's scatter_reduce onto zeros: it counts that zero among
+// the ties even without include_self, and divides by the rounded count.
 Tensor share_among_ties(const Tensor& values, const Tensor& src, const Tensor& result,
-                        TensorList groups, TensorList gather) {
-  const Tensor counts = counts_like(groups, result);
-  const Tensor ones = at::ones({}, counts.options()).expand_symint(src.sym_sizes());
-  const Tensor ties = match_operator().call(ones, result.detach(), src.detach(), groups, gather);
-  return divide_by_counts(values, ties + counts.eq(0));
+                        TensorList groups, TensorList gather, bool zero_ties) {
+  const Tensor ties = count_ties(src, result, groups, gather);
+  if (zero_ties) return values / (ties + result.eq(0)).to(values.scalar_type());
+  return divide_by_counts(values, ties + counts_like(groups, result).eq(0));
 }
 
-// Inputs: src, and weights, which are absent. Saved: src, result.
+// Inputs: src, and weights, which are absent. Saved: src, result; zero_ties.
 Gradients extreme_backward(const Tensor& grad, const Saved& saved) {
   const auto [groups, gather, rest] = Sides(saved);
-  const Tensor share = share_among_ties(grad, rest[0], rest[1], groups, gather);
+  const Tensor share =
+      share_among_ties(grad, rest[0], rest[1], groups, gather, saved.constant<bool>(0));
   return {match_operator().call(share, rest[0], rest[1], gather, groups), Tensor()};
 }
 
@@ -112,7 +80,7 @@ Tensor reduce_by_scatter(const Tensor& src, GroupTensors groups, ScatterReduce r
 
 Tensor reduce_autograd(c10::DispatchKeySet keys, const Tensor& src, TensorList groups,
                        TensorList gather, const std::optional<Tensor>& optional_weights,
-                       std::string_view name) {
+                       std::string_view name, OptionalType dtype, bool zero_ties) {
   using enum ScatterReduce;
   const Tensor weights = optional_weights.value_or(Tensor());
   const ScatterReduce reduction = parse_scatter_reduce(kGroupingName, name);
@@ -122,62 +90,41 @@ Tensor reduce_autograd(c10::DispatchKeySet keys, const Tensor& src, TensorList g
                   is_extreme ? extreme_backward : sum_backward, src, weights);
   // Any other arguments go on to the kernel, which says what is wrong with them.
   if ((reduction == Prod || reduction == Set) && (history || has_tangent(src)) && gather.empty() &&
-      !weights.defined() && src.dim() > 0 && src.sym_size(0) == GroupTensors{groups}.count()) {
+      !weights.defined() && !dtype && groups.size() >= GroupTensors::kMaxSize - 1 &&
+      src.dim() > 0 && src.sym_size(0) == GroupTensors{groups}.count()) {
     return reduce_by_scatter(src, {groups}, reduction);
   }
-  Tensor result =
-      below_autograd(reduce_operator(), keys, src, groups, gather, optional_weights, name);
+  Tensor result = below_autograd(reduce_operator(), keys, src, groups, gather, optional_weights,
+                                 name, dtype, zero_ties);
   if (history) {
     history.attach(result);
     save_sides(history, groups, gather);
     history.save(is_extreme || (weights.defined() && weights.requires_grad()) ? src : Tensor());
     if (is_extreme) {
       history.save_result(result);
+      history.save_numbers({c10::SymInt(zero_ties ? 1 : 0)});
     } else {
       history.save(src.requires_grad() ? weights : Tensor());
-      history.save_numbers({c10::SymInt(reduction == Mean ? 1 : 0)});
+      history.save_numbers({reduction == Mean ? 1 : 0, static_cast<int64_t>(src.scalar_type()),
+                            weights.defined() ? weights.dim() - 1 : 0});
     }
   }
   if (!has_tangent(src, weights)) return result;
   Tensor change;
   if (is_extreme) {
     const Tensor total = match_operator().call(tangent(src), result, primal(src), groups, gather);
-    change = share_among_ties(total, primal(src), result, groups, gather);
+    change = share_among_ties(total, primal(src), result, groups, gather, zero_ties);
   } else {
     if (has_tangent(src)) {
-      change =
-          reduce(tangent(src), groups, gather, weights.defined() ? primal(weights) : weights, name);
+      change = reduce(tangent(src), groups, gather, weights.defined() ? primal(weights) : weights,
+                      dtype, name);
     }
     if (has_tangent(weights)) {
-      const Tensor part = reduce(primal(src), groups, gather, tangent(weights), name);
+      const Tensor part = reduce(primal(src), groups, gather, tangent(weights), dtype, name);
       change = change.defined() ? change + part : part;
     }
   }
   set_tangent(result, change);
-  return result;
-}
-
-// Inputs and saved: own, other.
-Gradients dot_backward(const Tensor& grad, const Saved& saved) {
-  const auto [groups, gather, rest] = Sides(saved);
-  return {saved.needs_gradient[0] ? reduce(rest[1], groups, gather, grad) : Tensor(),
-          saved.needs_gradient[1] ? reduce(rest[0], gather, groups, grad) : Tensor()};
-}
-
-Tensor dot_autograd(c10::DispatchKeySet keys, const Tensor& own, const Tensor& other,
-                    TensorList groups, TensorList gather) {
-  History history("GroupDotBackward", dot_backward, own, other);
-  Tensor result = below_autograd(dot_operator(), keys, own, other, groups, gather);
-  if (history) {
-    history.attach(result);
-    save_sides(history, groups, gather);
-    history.save(own);
-    history.save(other);
-  }
-  if (has_tangent(own, other)) {
-    set_tangent(result, dot_operator().call(tangent(own), primal(other), groups, gather) +
-                            dot_operator().call(primal(own), tangent(other), groups, gather));
-  }
   return result;
 }
 
@@ -244,9 +191,8 @@ Winners differentiate_winners(Winners winners, const Tensor& self, int64_t dim, 
 
 Winners group_winners_autograd(c10::DispatchKeySet keys, const Tensor& src, TensorList groups,
                                bool largest, std::string_view name) {
-  static const auto op = find_operator<Winners(const Tensor&, TensorList, bool, std::string_view)>(
-      "detops::_group_winners");
-  return differentiate_winners(below_autograd(op, keys, src, groups, largest, name), {}, 0, src);
+  return differentiate_winners(below_autograd(winners_operator(), keys, src, groups, largest, name),
+                               {}, 0, src);
 }
 
 Winners scatter_winners_autograd(c10::DispatchKeySet keys, const Tensor& self, int64_t dim,
@@ -259,15 +205,13 @@ Winners scatter_winners_autograd(c10::DispatchKeySet keys, const Tensor& self, i
   return differentiate_winners(std::move(winners), self, at::maybe_wrap_dim(dim, src.dim()), src);
 }
 
-}  // namespace grouped
 }  // namespace
 
 TORCH_LIBRARY_IMPL(detops, Autograd, m) {
-  m.impl("_group_reduce", TORCH_FN(grouped::reduce_autograd));
-  m.impl("_group_dot", TORCH_FN(grouped::dot_autograd));
-  m.impl("_group_match", TORCH_FN(grouped::match_autograd));
-  m.impl("_group_winners", TORCH_FN(grouped::group_winners_autograd));
-  m.impl("_scatter_winners", TORCH_FN(grouped::scatter_winners_autograd));
+  m.impl("_group_reduce", TORCH_FN(reduce_autograd));
+  m.impl("_group_match", TORCH_FN(match_autograd));
+  m.impl("_group_winners", TORCH_FN(group_winners_autograd));
+  m.impl("_scatter_winners", TORCH_FN(scatter_winners_autograd));
 }
 
-}  // namespace torchops::ops
+}  // namespace torchops::ops::grouped

@@ -4,6 +4,7 @@
 #include "cpu/scatter/scatter.h"
 #include "cpu/segment/dot_rows.h"
 #include "cuda/group/offsets.h"
+#include "cuda/group/small_graph.h"
 #include "cuda/scatter/scatter.h"
 #include "cuda/segment/dot_rows.h"
 #include "ops/runtime/allocation.h"
@@ -26,6 +27,28 @@ at::Tensor cleared_group_fault(const at::Tensor& like) {
 
 void raise_group_fault(const std::optional<IndexFault>& fault) {
   if (fault) raise_index_error(*fault);
+}
+
+std::array<GroupedIndex, 2> group_small_graph(const char* op, const at::Tensor& edges,
+                                              std::array<int64_t, 2> sizes) {
+  const CudaCall call(edges.device());
+  const auto ints = [&](int64_t size) { return allocate_tensor({size}, at::kInt, edges.device()); };
+  const int64_t count = edges.size(1);
+  const at::Tensor fault = ints(1);
+  std::array<GroupedIndex, 2> sides;
+  cuda::SmallGraph graph{op, static_cast<int32_t>(count), {}, fault.mutable_data_ptr<int32_t>()};
+  for (int end = 0; end < 2; ++end) {
+    const GroupedIndex& side = sides[end] = {ints(sizes[end] + 1), ints(count), fault, ints(count)};
+    graph.ends[end] = {.nodes = edges.const_data_ptr<int64_t>() + end * edges.stride(0),
+                       .stride = edges.stride(1),
+                       .size = static_cast<int32_t>(sizes[end]),
+                       .offsets = side.offsets.mutable_data_ptr<int32_t>(),
+                       .keys = side.keys.mutable_data_ptr<int32_t>(),
+                       .order = side.order.mutable_data_ptr<int32_t>()};
+  }
+  if constexpr (kWithCuda) cuda::group_small_graph(graph, call.context());
+  call.finish();
+  return sides;
 }
 
 }  // namespace
@@ -61,6 +84,18 @@ GroupedIndex group_index(const char* op, const at::Tensor& index, int64_t size) 
                                                                         : index);
   call.finish();
   return grouped;
+}
+
+std::array<GroupedIndex, 2> group_edges(const char* op, const at::Tensor& edges,
+                                        std::array<int64_t, 2> sizes) {
+  if (edges.is_cuda() && edges.scalar_type() == at::kLong &&
+      edges.size(1) <= cuda::kMaxSmallGraphEdges &&
+      greater(sizes[0], sizes[1]) <= cuda::kMaxSmallGraphNodes) {
+    return group_small_graph(op, edges, sizes);
+  }
+  std::array sides{group_index(op, edges[0], sizes[0]), group_index(op, edges[1], sizes[1])};
+  sides[1].fault = sides[0].fault.bitwise_or_(sides[1].fault);
+  return sides;
 }
 
 GroupedIndex group_offsets(const char* op, const at::Tensor& offsets, int64_t count,
@@ -186,25 +221,41 @@ at::Tensor take_rows(const char* op, const at::Tensor& table, const at::Tensor& 
   return out;
 }
 
-at::Tensor dot_rows(const char* op, int64_t count, const at::Tensor& a, const at::Tensor& a_rows,
-                    const at::Tensor& b, const at::Tensor& b_rows, const at::Tensor& order) {
-  const RowMatrix left(a, /*as_real=*/false);
-  const RowMatrix right(b, /*as_real=*/false);
-  at::Tensor out = allocate_tensor({count}, a.scalar_type(), a.device());
-  if (count == 0 || left.width() == 0) return out.zero_();
-  const DotProblem problem{.dtype = left.dtype(op),
-                           .count = count,
-                           .width = left.width(),
-                           .a = {left.rows(), optional_int_array(a_rows), a.size(0)},
-                           .b = {right.rows(), optional_int_array(b_rows), b.size(0)},
-                           .order = optional_int_array(order),
-                           .out = out.mutable_data_ptr()};
-  if (a.is_cpu()) {
-    cpu::dot_rows(problem);
-    return out;
+at::Tensor in_math_type(const at::Tensor& tensor) {
+  return tensor.element_size() == 2 ? tensor.to(at::kFloat) : tensor;
+}
+
+void sum_row_pairs(const char* op, const RowPairs& pairs, const at::Tensor& out) {
+  const RowMatrix left(pairs.a, /*as_real=*/false);
+  const RowMatrix right(pairs.b, /*as_real=*/false);
+  if (out.numel() == 0 || left.width() == 0) {
+    out.zero_();
+    return;
   }
-  const CudaCall call(a.device());
+  const bool is_score = pairs.attention.defined();
+  const at::Tensor attention = is_score ? in_math_type(pairs.attention).contiguous() : at::Tensor();
+  const int64_t heads = out.numel() / out.size(0);
+  const DotProblem problem{.dtype = left.dtype(op),
+                           .count = out.size(0),
+                           .heads = heads,
+                           .channels = left.width() / heads,
+                           .a = {left.rows(), optional_int_array(pairs.a_rows), pairs.a.size(0)},
+                           .b = {right.rows(), optional_int_array(pairs.b_rows), pairs.b.size(0)},
+                           .order = optional_int_array(pairs.order),
+                           .attention = is_score ? attention.const_data_ptr() : nullptr,
+                           .slope = pairs.slope,
+                           .has_wide_terms = is_score && pairs.attention.dtype() != pairs.a.dtype(),
+                           .has_wide_result = out.dtype() != pairs.a.dtype(),
+                           .out = out.mutable_data_ptr()};
+  if (out.is_cpu()) return cpu::dot_rows(problem);
+  const CudaCall call(out.device());
   if constexpr (kWithCuda) cuda::dot_rows(problem, call.context());
+}
+
+at::Tensor dot_rows(const char* op, int64_t count, const at::Tensor& a, const at::Tensor& a_rows,
+                    const at::Tensor& b, const at::Tensor& b_rows) {
+  at::Tensor out = allocate_tensor({count}, a.scalar_type(), a.device());
+  sum_row_pairs(op, {a, a_rows, b, b_rows, {}, {}}, out);
   return out;
 }
 

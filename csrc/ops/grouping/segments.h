@@ -2,6 +2,8 @@
 // None waits for the GPU. `op` is a static string that names the caller in errors.
 #pragma once
 
+#include <array>
+
 #include "ops/scatter/scatter.h"
 
 namespace torchops::ops {
@@ -17,6 +19,11 @@ struct GroupedIndex {
 
 // `index` is 1-D, int32 or int64.
 GroupedIndex group_index(const char* op, const at::Tensor& index, int64_t size);
+
+// group_index for both rows of `edges`, of shape (2, count), with one flag for the two. The updates
+// of a group may come in any order, which only Prod, Set and positions depend on.
+std::array<GroupedIndex, 2> group_edges(const char* op, const at::Tensor& edges,
+                                        std::array<int64_t, 2> sizes);
 
 // Each row of `offsets` (its last dim) divides `count` updates of its own; rows are laid end to
 // end. A row runs from 0 to `count`, unless `open_ends`: then the updates before its first offset
@@ -58,10 +65,27 @@ at::Tensor reduce_groups(const at::Tensor& src, const GroupedUpdates& updates,
 // table[keys], along dim 0.
 at::Tensor take_rows(const char* op, const at::Tensor& table, const at::Tensor& keys);
 
-// For each of `count` updates u, the exact sum over the row of round(a[a_rows[u]] × b[b_rows[u]]).
-// Undefined rows mean u itself; a row out of range gives NaN. `order`, if defined, is a permutation
-// of the updates in which equal rows are neighbours, and only saves time.
+// A 16-bit tensor as float32, in which PyTorch computes with it; any other as it is.
+at::Tensor in_math_type(const at::Tensor& tensor);
+
+// Update u pairs the rows a[a_rows[u]] and b[b_rows[u]], of one type and shape.
+struct RowPairs {
+  at::Tensor a, a_rows, b, b_rows;  // Undefined rows mean u itself.
+  // If defined, a permutation of the updates in which equal rows are neighbours. It only saves
+  // time.
+  at::Tensor order;
+  // If defined, it has the shape of a row, and its type is that of the terms, which are then
+  // attention × leaky_relu(a + b, slope) instead of a × b.
+  at::Tensor attention;
+  double slope = 0;
+};
+
+// Fills `out`, a new contiguous (count, heads...), with the exact sum of the rounded terms in each
+// head's share of a row. A row out of range gives NaN. Beside 16-bit rows `out` may be float32.
+void sum_row_pairs(const char* op, const RowPairs& pairs, const at::Tensor& out);
+
+// sum_row_pairs for whole dot products.
 at::Tensor dot_rows(const char* op, int64_t count, const at::Tensor& a, const at::Tensor& a_rows,
-                    const at::Tensor& b, const at::Tensor& b_rows, const at::Tensor& order = {});
+                    const at::Tensor& b, const at::Tensor& b_rows);
 
 }  // namespace torchops::ops

@@ -1,0 +1,50 @@
+// Elementwise steps of message passing, rounded as PyTorch rounds them: a 16-bit step is made in
+// float32, and its result is narrowed.
+#pragma once
+
+#include "core/numeric/float_format.h"
+
+namespace torchops {
+
+// The type in which PyTorch computes with a T.
+template <typename T>
+using MathType = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <typename T>
+TORCHOPS_INLINE MathType<T> widened(T value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return value;
+  } else {
+    return to_float(value);
+  }
+}
+
+// The nearest T, ties to even, without leaving the wider type.
+template <typename T>
+TORCHOPS_INLINE MathType<T> narrowed(MathType<T> value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return value;
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    // Just under half a last place, and one more if that place is odd, carries where it must.
+    const uint32_t bits = to_bits(value);
+    const uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) & 0xffff0000U;
+    return value != value ? value : from_bits<float>(rounded);
+  } else {
+#ifdef __CUDA_ARCH__
+    Half half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(value));
+    return to_float(half);
+#else
+    return to_float(round_to<Half>(value));
+#endif
+  }
+}
+
+// GATv2's hidden layer, leaky_relu(a + b), for rows of type T.
+template <typename T>
+TORCHOPS_INLINE MathType<T> leaky_sum(MathType<T> a, MathType<T> b, MathType<T> slope) {
+  const MathType<T> sum = narrowed<T>(a + b);
+  return sum > 0 ? sum : narrowed<T>(sum * slope);
+}
+
+}  // namespace torchops
