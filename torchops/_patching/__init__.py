@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from . import deterministic as _deterministic
-from . import hooks, inductor  # noqa: F401  (by name too, for tools that bundle applications)
+from . import geometric, hooks, inductor  # noqa: F401  (by name too, for tools that bundle applications)
 
 __all__ = ["Patch", "patch", "unpatch"]
 
@@ -24,20 +24,28 @@ for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
 class _Counts(NamedTuple):
     served: Counter[str]
     passed: Counter[str]
+    fused: Counter[str]
+    unfused: Counter[str]
 
 
 def _current_counts() -> _Counts:
-    return _Counts(*map(Counter, torch.ops.detops._patch_counts()))
+    served, passed = map(Counter, torch.ops.detops._patch_counts())
+    return _Counts(served, passed, geometric.fused_calls.copy(), geometric.unfused_calls.copy())
 
 
 class Patch:
     """One call of :func:`patch`. Leaving its ``with`` block undoes it."""
 
     def __init__(
-        self, strict: bool, randperm: bool, torch_scatter: bool, deterministic: bool = False
+        self,
+        strict: bool,
+        randperm: bool,
+        torch_scatter: bool,
+        deterministic: bool = False,
+        fuse: bool = True,
     ) -> None:
         self._strict, self._randperm, self._torch_scatter = strict, randperm, torch_scatter
-        self._deterministic = deterministic
+        self._deterministic, self._fuse = deterministic, fuse
         self._first = _current_counts()
         self._last: _Counts | None = None
 
@@ -50,6 +58,16 @@ class Patch:
     def passed(self) -> dict[str, int]:
         """Calls of covered operators that went to PyTorch, by ``"operator (reason)"``."""
         return dict((self._last or _current_counts()).passed - self._first.passed)
+
+    @property
+    def fused(self) -> dict[str, int]:
+        """Calls of PyTorch Geometric's layers that ran fused, by layer."""
+        return dict((self._last or _current_counts()).fused - self._first.fused)
+
+    @property
+    def unfused(self) -> dict[str, int]:
+        """Calls of its layers that ran their own code, by ``"layer (reason)"``."""
+        return dict((self._last or _current_counts()).unfused - self._first.unfused)
 
     def __enter__(self) -> "Patch":
         return self
@@ -73,6 +91,7 @@ def patch(
     *,
     torch_scatter: bool = False,
     deterministic: bool = False,
+    fuse: bool = True,
 ) -> Patch:
     """Run PyTorch's scatters and reductions on torchops, in every thread, until undone.
 
@@ -86,9 +105,13 @@ def patch(
         torch_scatter: Make ``import torch_scatter`` give :mod:`torchops.torch_scatter`.
         deterministic: Also turn on PyTorch's deterministic mode, for convolutions and attention,
             without its fill of new memory, and keep cuDNN's benchmarking off.
+        fuse: Run PyTorch Geometric's common layers without a tensor of edges × features, which
+            changes no bit of an output or a first gradient. Any patch in force can turn it off.
     """
     with _lock:
-        handle = Patch(bool(strict), bool(randperm), bool(torch_scatter), bool(deterministic))
+        handle = Patch(
+            bool(strict), bool(randperm), bool(torch_scatter), bool(deterministic), bool(fuse)
+        )
         _active.append(handle)
         try:
             _apply()
@@ -109,6 +132,7 @@ def _apply() -> None:
     torch.ops.detops._configure_patch(
         bool(_active), any(p._strict for p in _active), any(p._randperm for p in _active)
     )
+    geometric.set_enabled(all(p._fuse for p in _active))
     hooks.set_enabled(bool(_active))
     _deterministic.set_enabled(any(p._deterministic for p in _active))
     _alias_torch_scatter(any(p._torch_scatter for p in _active))
