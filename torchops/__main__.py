@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-from . import _C, _run
+from . import _C
+from ._running import run
 from ._tools import demo, info, quick_bench
 
 
@@ -18,11 +19,11 @@ def positive(text: str) -> int:
 
 def main(argv: list[str]) -> int:
     if argv[:1] == ["run"]:  # The rest may hold the script's own options.
-        return _run.main(argv[1:])
+        return run.main(argv[1:])
 
     parser = argparse.ArgumentParser("python -m torchops")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("run", help="run a script with PyTorch patched")
+    commands.add_parser("run", help="run a program with PyTorch patched")
     commands.add_parser("info", help="print what a bug report needs")
     demo_parser = commands.add_parser("demo", help="k-means on a photograph, beside PyTorch")
     demo_parser.add_argument("image", nargs="?", type=Path, help="default: one of scikit-learn's")

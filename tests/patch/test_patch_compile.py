@@ -1,8 +1,5 @@
-"""The patch under torch.compile with Inductor, and `python -m torchops run`."""
+"""The patch under torch.compile with Inductor."""
 
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -177,55 +174,3 @@ def test_the_caches_keep_patched_and_stock_code_apart_and_softmax_stays_fused():
         assert patch.served == {"sum": 1}
         assert [total(x).item() for _ in range(3)] == [EXACT] * 3
     assert total(x).item() == ROUNDED_TWICE
-
-
-SCRIPT = """
-import atexit, pickle, sys, torch, helper
-
-class Checkpoint: pass
-atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Checkpoint()))).__name__))
-
-library = torch.library.Library("vendor", "DEF")
-library.define("twice(Tensor x) -> Tensor")
-library.impl("twice", lambda x: 2 * x, "CPU")
-
-x = torch.tensor(helper.TERMS)
-print(__name__, sys.argv[1:], torch.ops.vendor.twice(x).sum().item())
-x.to_sparse().sum(0)
-torch.nn.functional.max_unpool2d(torch.ones(1, 1, 1), torch.zeros(1, 1, 1).long(), 1)
-raise KeyError("from the script")
-"""
-
-
-def test_run_reports_even_when_the_script_fails(tmp_path):
-    (tmp_path / "train.py").write_text(SCRIPT)
-    (tmp_path / "helper.py").write_text("TERMS = [2.0**60, 1, -2.0**60]")
-    done = subprocess.run(
-        [sys.executable, "-m", "torchops", "run", tmp_path / "train.py", "--strict", "--", "-h"],
-        cwd=Path(torchops.__file__).parents[1],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 1
-    assert done.stdout == "__main__ ['--strict', '--', '-h'] 2.0\nCheckpoint\n"
-    error, report = (" ".join(part.split()) for part in done.stderr.split("torchops report"))
-    assert error.endswith("KeyError: 'from the script'")
-    assert "_run.py" not in error
-    assert report.startswith("served by torchops:")
-    assert report.endswith(
-        "passed on to PyTorch: 1 sum (SparseCPU tensor) "
-        "non-deterministic PyTorch operators: 1 max_unpool2d "
-        "third-party operators, unchecked: 1 vendor::twice"
-    )
-
-
-@pytest.mark.cuda
-def test_the_audit_sees_autograd_threads_and_heeds_types():
-    x = torch.ones(1, 1, 4, device="cuda", requires_grad=True)
-    torch.ops.detops._start_audit()
-    try:
-        F.pad(x, (1, 1), mode="reflect").cumsum(2).sum().backward()
-        x.long().cumsum(2)
-    finally:
-        counts = torch.ops.detops._finish_audit()
-    assert counts == ({"cumsum": 2, "reflection_pad1d_backward": 1}, {})

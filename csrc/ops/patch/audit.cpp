@@ -1,13 +1,18 @@
-// Counts what may still keep a patched program from repeating: PyTorch's non-deterministic
-// operators that torchops does not cover, and operators of other libraries.
+// Counts what a program ran: the calls that the patch served and passed on, PyTorch's operators
+// that may not repeat or that round as they sum, and operators of other libraries.
+//
+// It starts before the patch and stays beneath it, so it never sees a call that the patch serves.
 #include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
 
 #include <array>
-#include <map>
+#include <atomic>
 #include <mutex>
 
+#include "ops/compat/call_site.h"
 #include "ops/compat/interpose.h"
 #include "ops/patch/patch.h"
+#include "ops/patch/tally.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -63,6 +68,7 @@ std::vector<Suspect> suspects() {
                 !at::globalContext().deterministicAlgorithms();
        }},
       {{"_scaled_dot_product_flash_attention_backward",
+        "_scaled_dot_product_flash_attention_for_cpu_backward",
         "_scaled_dot_product_efficient_attention_backward",
         "_scaled_dot_product_cudnn_attention_backward"},
        [](auto /*arguments*/) {
@@ -72,92 +78,149 @@ std::vector<Suspect> suspects() {
   };
 }
 
-struct AuditState {
-  std::mutex mutex;
-  std::map<std::string, int64_t> nondeterministic, third_party;
-  std::vector<c10::RegistrationHandleRAII> kernels;
-  std::optional<at::CallbackHandle> observer;
+// They repeat on one machine, but their order of summation depends on the device and the library.
+std::vector<const char*> rounding_sums() {
+  return {"mm",
+          "addmm",
+          "_addmm_activation",
+          "bmm",
+          "baddbmm",
+          "addbmm",
+          "addmv",
+          "dot",
+          "vdot",
+          "_scaled_mm",
+          "_grouped_mm",
+          "convolution",
+          "convolution_backward",
+          "native_layer_norm",
+          "native_layer_norm_backward",
+          "native_group_norm",
+          "native_group_norm_backward",
+          "native_batch_norm",
+          "native_batch_norm_backward",
+          "_native_batch_norm_legit",
+          "cudnn_batch_norm",
+          "cudnn_batch_norm_backward",
+          "_fused_rms_norm",
+          "_fused_rms_norm_backward",
+          "_softmax",
+          "_softmax_backward_data",
+          "_log_softmax",
+          "_log_softmax_backward_data",
+          "nll_loss_forward",
+          "linalg_vector_norm",
+          "_foreach_norm",
+          "var",
+          "std",
+          "var_mean",
+          "std_mean",
+          "cumsum",
+          "trace",
+          "_cdist_forward",
+          "_cudnn_rnn",
+          "mkldnn_rnn_layer",
+          "_scaled_dot_product_flash_attention",
+          "_scaled_dot_product_flash_attention_for_cpu",
+          "_scaled_dot_product_efficient_attention",
+          "_scaled_dot_product_cudnn_attention"};
+}
+
+bool has_float_subject(c10::ArrayRef<c10::IValue> arguments) {
+  return !arguments[0].isTensor() ||
+         !at::isIntegralType(arguments[0].toTensor().scalar_type(), true);
+}
+
+// A watched kernel is running on this thread. The calls that it makes are not the user's.
+thread_local bool inside_watched_kernel = false;
+
+struct Watch {
+  const char* section;
+  Condition applies;
 };
 
-AuditState& audit_state() {
-  static auto* const state = new AuditState;  // outlives every operator call, as the patch does
-  return *state;
-}
-
-void watch(const c10::OperatorHandle& op, c10::DispatchKey key, const char* name,
-           Condition applies) {
+void watch(const c10::OperatorHandle& op, c10::DispatchKey key, std::vector<Watch> watches) {
   // Any other overload composes one that has a kernel, and is counted there.
-  if (!op.hasKernelForDispatchKey(key)) return;
-  audit_state().kernels.push_back(
-      interpose(op, key,
-                [name, applies, arity = op.schema().arguments().size()](
-                    const c10::SafeKernelFunction& previous, c10::DispatchKeySet keys,
-                    torch::jit::Stack& stack) {
-                  if (applies == nullptr || applies(torch::jit::last(stack, arity))) {
-                    const std::scoped_lock lock(audit_state().mutex);
-                    ++audit_state().nondeterministic[name];
-                  }
-                  previous.callBoxed(previous.opHandle(), keys, &stack);
-                }));
+  const bool serves_all_devices =
+      op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) &&
+      op.schema().overload_name().empty();
+  if (!op.hasKernelForDispatchKey(key) && !serves_all_devices) return;
+  // Never removed: the patch keeps these as the kernels that it displaced.
+  static auto* const kernels = new std::vector<c10::RegistrationHandleRAII>;
+  kernels->push_back(interpose(
+      op, key,
+      [watches = std::move(watches), name = op.schema().name().substr(sizeof("aten::") - 1),
+       arity = op.schema().arguments().size()](const c10::SafeKernelFunction& previous,
+                                               c10::DispatchKeySet keys, torch::jit::Stack& stack) {
+        const bool nested = std::exchange(inside_watched_kernel, true);
+        const auto restore = c10::make_scope_exit([nested] { inside_watched_kernel = nested; });
+        for (const auto& [section, applies] : watches) {
+          if (!nested && (applies == nullptr || applies(torch::jit::last(stack, arity)))) {
+            tally(section, name);
+          }
+        }
+        previous.callBoxed(previous.opHandle(), keys, &stack);
+      }));
 }
 
-std::unique_ptr<at::ObserverContext> observe_operator(const at::RecordFunction& call) {
+void watch_pytorch_kernels(c10::DispatchKey key) {
+  std::unordered_map<std::string, std::vector<Watch>> watches;
+  for (const Suspect& suspect : suspects()) {
+    const bool varies_here = key == c10::DispatchKey::CUDA || suspect.on_cpu_too;
+    for (const char* name : suspect.names) {
+      watches[c10::str("aten::", name)].push_back(
+          {varies_here ? "varies" : "varies on CUDA", suspect.applies});
+    }
+  }
+  for (const char* name : rounding_sums()) {
+    watches[c10::str("aten::", name)].push_back({"rounds", has_float_subject});
+  }
+  for (const c10::OperatorName& overload : c10::Dispatcher::singleton().getAllOpNames()) {
+    const auto found = watches.find(overload.name);
+    if (found == watches.end()) continue;
+    if (const auto op = c10::Dispatcher::singleton().findSchema(overload)) {
+      watch(*op, key, found->second);
+    }
+  }
+}
+
+std::unique_ptr<at::ObserverContext> count_third_party(const at::RecordFunction& call) {
   static constexpr std::array<std::string_view, 9> kKnown = {
       "aten::",      "detops::", "prims::", "profiler::",        "inductor::",
       "quantized::", "mkldnn::", "c10d::",  "_c10d_functional::"};
   const std::string_view name = call.name();
   const auto has_prefix = [name](std::string_view prefix) { return name.starts_with(prefix); };
   // Profiler ranges come this way too, but have no schema.
-  if (std::ranges::none_of(kKnown, has_prefix) && call.operator_name()) {
-    const std::scoped_lock lock(audit_state().mutex);
-    ++audit_state().third_party[std::string(name)];
-  }
+  if (std::ranges::none_of(kKnown, has_prefix) && call.operator_name()) tally("third party", name);
   return nullptr;
 }
 
-void start_audit() {
-  AuditState& state = audit_state();
-  TORCH_CHECK(!state.observer, "torchops is already auditing this process");
-  const std::vector<c10::OperatorName> all = c10::Dispatcher::singleton().getAllOpNames();
-  for (const Suspect& suspect : suspects()) {
-    for (const char* name : suspect.names) {
-      const std::string qualified = c10::str("aten::", name);
-      for (const c10::OperatorName& overload : all) {
-        // The patch reports the calls of an overridden operator, as served or passed on.
-        if (overload.name != qualified || is_overridden(overload)) continue;
-        const auto op = c10::Dispatcher::singleton().findSchema(overload);
-        if (!op) continue;
-        watch(*op, c10::DispatchKey::CUDA, name, suspect.applies);
-        if (suspect.on_cpu_too) watch(*op, c10::DispatchKey::CPU, name, suspect.applies);
-      }
-    }
-  }
-  state.observer = at::addGlobalCallback(
-      at::RecordFunctionCallback(observe_operator).scopes({at::RecordScope::FUNCTION}));
+// Only an entry's first call needs a site, so a long run stops paying for them.
+void remember_early_forward_sites(const at::RecordFunction& /*call*/,
+                                  at::ObserverContext* /*none*/) {
+  static std::atomic<int> remaining{100'000};
+  if (remaining.load(std::memory_order_relaxed) <= 0 || !has_new_autograd_nodes()) return;
+  --remaining;
+  remember_forward_site(current_call_site());
 }
 
-using AuditCounts = c10::Dict<std::string, int64_t>;
-
-AuditCounts take_counts(std::map<std::string, int64_t>& counts) {
-  AuditCounts taken;
-  for (const auto& [name, count] : std::exchange(counts, {})) taken.insert(name, count);
-  return taken;
-}
-
-// The calls of non-deterministic operators, and of third-party ones.
-std::tuple<AuditCounts, AuditCounts> finish_audit() {
-  AuditState& state = audit_state();
-  if (const auto observer = std::exchange(state.observer, {})) at::removeCallback(*observer);
-  state.kernels.clear();
-  const std::scoped_lock lock(state.mutex);
-  return {take_counts(state.nondeterministic), take_counts(state.third_party)};
+// The audit lasts as long as the process. Calling this again only changes the file.
+void start_audit(const std::string& path) {
+  open_tally(path);
+  static std::once_flag started;
+  std::call_once(started, [] {
+    watch_pytorch_kernels(c10::DispatchKey::CPU);
+    watch_pytorch_kernels(c10::DispatchKey::CUDA);
+    set_count_listener(
+        [](bool served, std::string_view entry) { tally(served ? "served" : "passed", entry); });
+    at::addGlobalCallback(
+        at::RecordFunctionCallback(count_third_party, remember_early_forward_sites)
+            .scopes({at::RecordScope::FUNCTION}));
+  });
 }
 
 }  // namespace
 
-TORCH_LIBRARY_FRAGMENT(detops, m) {
-  m.def("_start_audit() -> ()", &start_audit);
-  m.def("_finish_audit() -> (Dict(str, int), Dict(str, int))", &finish_audit);
-}
+TORCH_LIBRARY_FRAGMENT(detops, m) { m.def("_start_audit(str path) -> ()", &start_audit); }
 
 }  // namespace torchops::ops::patch
