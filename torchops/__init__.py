@@ -12,6 +12,7 @@ from ._exact_sum import ExactSum
 from ._grouping import Grouping
 from ._patching import Patch, patch, unpatch
 from ._randperm import Permutation, PermutationSampler, randperm
+from ._recording import record
 from ._reduce import argreduce, reduce_axis
 from ._routing import Plan, explain
 from ._scatter import det_scatter, index_add, index_put, index_reduce, scatter_add
@@ -35,6 +36,7 @@ __all__ = [
     "patch",
     "raise_pending_errors",
     "randperm",
+    "record",
     "reduce_axis",
     "scatter_add",
     "torch_scatter",

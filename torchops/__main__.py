@@ -1,4 +1,4 @@
-"""The command line: ``python -m torchops {run,demo,bench,info}``."""
+"""The command line: ``python -m torchops {run,verify,record,compare,demo,bench,info}``."""
 
 import argparse
 import sys
@@ -7,8 +7,16 @@ from pathlib import Path
 import torch
 
 from . import _C
-from ._running import run
+from ._running import run, verify
 from ._tools import demo, info, quick_bench
+
+# Their arguments may hold a program's own options.
+_WITH_OWN_PARSER = {
+    "run": (run.main, "run a program with PyTorch patched"),
+    "verify": (verify.verify, "say whether a program repeats, and where it first does not"),
+    "record": (verify.record, "write a trace of a program"),
+    "compare": (verify.compare, "find the first difference between two traces"),
+}
 
 
 def positive(text: str) -> int:
@@ -18,12 +26,13 @@ def positive(text: str) -> int:
 
 
 def main(argv: list[str]) -> int:
-    if argv[:1] == ["run"]:  # The rest may hold the script's own options.
-        return run.main(argv[1:])
+    if argv and argv[0] in _WITH_OWN_PARSER:
+        return _WITH_OWN_PARSER[argv[0]][0](argv[1:])
 
     parser = argparse.ArgumentParser("python -m torchops")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("run", help="run a program with PyTorch patched")
+    for name, (_, summary) in _WITH_OWN_PARSER.items():
+        commands.add_parser(name, help=summary)
     commands.add_parser("info", help="print what a bug report needs")
     demo_parser = commands.add_parser("demo", help="k-means on a photograph, beside PyTorch")
     demo_parser.add_argument("image", nargs="?", type=Path, help="default: one of scikit-learn's")

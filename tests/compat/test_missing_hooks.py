@@ -26,7 +26,7 @@ def test_the_import_survives_without_effects(monkeypatch):
 def test_the_patch_holds_without_the_entry_point_of_inductor(monkeypatch):
     name = "torch._inductor.compile_fx"
     monkeypatch.setitem(sys.modules, name, ModuleType(name))
-    monkeypatch.setattr(hooks, "_hooks", {name: hooks._hooks[name]})
+    monkeypatch.setattr(hooks._of_patch, "_hooks", {name: hooks._of_patch._hooks[name]})
     with pytest.warns(RuntimeWarning, match=f"patch for {name} is off"), torchops.patch():
         assert torch.tensor([1e8, 1.0, -1e8]).sum() == 1
 
@@ -38,7 +38,9 @@ def test_inductor_compiles_as_stock_without_what_our_passes_import(monkeypatch):
     monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setitem(sys.modules, f"{inductor.__name__}.lowering", None)
     monkeypatch.delattr(inductor, "lowering", raising=False)
-    monkeypatch.setattr(hooks, "_hooks", {name: [inductor.compile_hook._wrap_entry_point]})
+    monkeypatch.setattr(
+        hooks._of_patch, "_hooks", {name: [inductor.compile_hook._wrap_entry_point]}
+    )
     monkeypatch.setattr(torch.compiler, "reset", lambda: None)
     with torchops.patch(), pytest.warns(RuntimeWarning, match=r"under torch\.compile is off"):
         assert module.compile_fx("graph") == "stock graph"

@@ -18,7 +18,7 @@ def events(tmp_path, monkeypatch):
     """Makes the module NAME importable, with a hook that sets its `value` and lists its steps."""
     (tmp_path / f"{NAME}.py").write_text("value = 'stock'")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(hooks, "_hooks", {})
+    monkeypatch.setattr(hooks._of_patch, "_hooks", {})
     steps = []
 
     @hooks.on_import(NAME)

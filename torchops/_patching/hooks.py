@@ -19,22 +19,6 @@ from .._compat.optional import optional_feature
 
 Hook = Callable[[ModuleType, bool], Iterator[None]]
 
-_hooks: dict[str, list[Hook]] = {}
-_undo = contextlib.ExitStack()
-
-
-def on_import(module_name: str) -> Callable[[Hook], Hook]:
-    """Run a hook when the patch starts if the module is loaded, or else once it is imported.
-
-    The hook gets the module, and True in the second case. It is resumed when the last patch ends.
-    """
-
-    def register(hook: Hook) -> Hook:
-        _hooks.setdefault(module_name, []).append(hook)
-        return hook
-
-    return register
-
 
 @contextlib.contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
@@ -52,36 +36,67 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
                 setattr(owner, name, previous)
 
 
-def are_enabled() -> bool:
-    """False after the last patch, when a wrapper that someone kept must do as the original does."""
-    return _Finder in sys.meta_path
+class HookSet:
+    """Hooks that start and end together. While they are enabled, it is a finder of modules."""
 
+    def __init__(self, feature: str) -> None:
+        self._feature = feature
+        self._hooks: dict[str, list[Hook]] = {}
+        self._undo = contextlib.ExitStack()
 
-def set_enabled(enabled: bool) -> None:
-    if enabled == are_enabled():
-        return
-    if not enabled:
-        sys.meta_path.remove(_Finder)
-        _undo.close()
-        return
-    # Listed first: a module that one hook imports gets its own hooks from the finder.
-    loaded = {name: module for name in _hooks if (module := sys.modules.get(name)) is not None}
-    sys.meta_path.insert(0, _Finder)
-    for name, module in loaded.items():
-        _run_hooks(name, module, just_imported=False)
+    def on_import(self, module_name: str) -> Callable[[Hook], Hook]:
+        """Run a hook when the set is enabled if the module is loaded, or else once it is imported.
 
+        The hook gets the module, and True in the second case. Disabling the set resumes it.
+        """
 
-def _run_hooks(name: str, module: ModuleType, just_imported: bool) -> None:
-    for hook in _hooks[name]:
-        with optional_feature(f"a part of the patch for {name}"):
-            _undo.enter_context(contextlib.contextmanager(hook)(module, just_imported))
+        def register(hook: Hook) -> Hook:
+            self._hooks.setdefault(module_name, []).append(hook)
+            return hook
+
+        return register
+
+    def are_enabled(self) -> bool:
+        """If not, a wrapper that someone kept must do as the original does."""
+        return self in sys.meta_path
+
+    def set_enabled(self, enabled: bool) -> None:
+        if enabled == self.are_enabled():
+            return
+        if not enabled:
+            sys.meta_path.remove(self)
+            self._undo.close()
+            return
+        # Listed first: a module that one hook imports gets its own hooks from the finder.
+        loaded = {name: module for name in self._hooks if (module := sys.modules.get(name))}
+        sys.meta_path.insert(0, self)
+        for name, module in loaded.items():
+            self.run(name, module, just_imported=False)
+
+    def run(self, name: str, module: ModuleType, just_imported: bool) -> None:
+        for hook in self._hooks[name]:
+            with optional_feature(f"a part of {self._feature} for {name}"):
+                self._undo.enter_context(contextlib.contextmanager(hook)(module, just_imported))
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self._hooks:
+            return None
+        # The finders behind this one, since an editable install or a bundle has its own.
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if (spec := finder.find_spec(name, path, target)) is not None:
+                if spec.loader is not None:
+                    spec.loader = _Loader(self, spec)  # type: ignore[assignment]
+                return spec
+        return None
 
 
 class _Loader:
     """A module's own loader, which also runs the hooks once the module has loaded."""
 
-    def __init__(self, spec: ModuleSpec) -> None:
-        self._spec = spec
+    def __init__(self, hooks: HookSet, spec: ModuleSpec) -> None:
+        self._hooks, self._spec = hooks, spec
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:
@@ -90,21 +105,11 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
-        if are_enabled():
-            _run_hooks(self._spec.name, module, just_imported=True)
+        if self._hooks.are_enabled():
+            self._hooks.run(self._spec.name, module, just_imported=True)
 
 
-class _Finder:
-    @staticmethod
-    def find_spec(
-        name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name not in _hooks:
-            return None
-        # The finders behind this one, since an editable install or a bundle has its own.
-        for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
-            if (spec := finder.find_spec(name, path, target)) is not None:
-                if spec.loader is not None:
-                    spec.loader = _Loader(spec)  # type: ignore[assignment]
-                return spec
-        return None
+_of_patch = HookSet("the patch")
+on_import = _of_patch.on_import
+are_enabled = _of_patch.are_enabled
+set_enabled = _of_patch.set_enabled

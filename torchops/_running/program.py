@@ -26,6 +26,12 @@ def make_parser(command: str, description: str) -> argparse.ArgumentParser:
         "--torch-scatter": "make `import torch_scatter` give ours",
     }.items():
         parser.add_argument(flag, action="store_true", help=meaning)
+    parser.add_argument(
+        "--no-fuse",
+        dest="fuse",
+        action="store_false",
+        help="leave PyTorch Geometric's layers unfused",
+    )
     # Whole lists, because argparse would drop a `--` that follows a positional argument.
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     parser.add_argument(

@@ -1,8 +1,10 @@
-"""This process's part in a command: its patch, and the files that it leaves for the report."""
+"""This process's part in a command: its patch, and the files that it leaves behind."""
 
+import atexit
 import contextlib
 import dataclasses
 import json
+import multiprocessing.util
 import os
 import time
 import uuid
@@ -11,6 +13,7 @@ from pathlib import Path
 import torch
 
 from .. import _patching
+from .._recording import recorder
 from . import children
 from .settings import Settings
 
@@ -26,6 +29,7 @@ class _Member:
                 settings.child_randperm or (settings.randperm and not settings.parent),
                 torch_scatter=settings.torch_scatter,
                 deterministic=settings.deterministic,
+                fuse=settings.fuse,
             )
 
     def for_child(self) -> Settings:
@@ -39,6 +43,12 @@ class _Member:
     def announce(self) -> None:
         self._name, self._rank = children.process_name(self.settings), children.current_rank()
         os.environ.update(self.for_child().variables(os.environ))
+        if self.settings.trace:
+            recorder.name_process(self._name, children.is_worker(), self.settings.launched)
+            # A child of multiprocessing may end without running exit handlers.
+            if multiprocessing.parent_process() is not None:
+                multiprocessing.util.Finalize(None, recorder.stop, exitpriority=-100)
+            return
         with contextlib.suppress(FileNotFoundError):
             self._stem.with_suffix(".name").write_text(json.dumps(self._name))
 
@@ -52,9 +62,20 @@ class _Member:
     def _open_files(self) -> None:
         self._stem = Path(self.settings.folder, str(uuid.uuid4()))
         # A child that starts after the command has ended is patched, with nobody to report to.
-        if self._stem.parent.is_dir():
+        if self._stem.parent.is_dir() and not self.settings.trace:
             torch.ops.detops._start_audit(str(self._stem.with_suffix(".tally")))
+        elif self._stem.parent.is_dir():
+            recorder.start(self._claim_trace(), replays=self.settings.against is not None)
+            atexit.register(recorder.stop)
         self.announce()
+
+    def _claim_trace(self) -> Path:
+        """One process writes straight to the user's file, so that a crash of all leaves a trace."""
+        try:
+            Path(self.settings.folder, "claimed").touch(exist_ok=False)
+        except FileExistsError:
+            return self._stem.with_suffix(".trace")
+        return Path(self.settings.trace)
 
 
 _members: list[_Member] = []

@@ -19,6 +19,9 @@ class Settings:
     child_randperm: bool = False
     torch_scatter: bool = False
     deterministic: bool = False
+    fuse: bool = True
+    trace: str = ""  # the first process's; empty to count calls for a report instead
+    against: str | None = None
     # Set by the process that starts another.
     parent: str = ""  # its name; empty for the program's first process
     parent_rank: str = ""

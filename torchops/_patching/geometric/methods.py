@@ -13,6 +13,7 @@ from typing import Any
 
 from torch.compiler import is_compiling
 
+from ... import _C
 from ..._compat.compiler import never_compiled
 from .. import hooks
 from . import layers
@@ -45,9 +46,12 @@ def _try_fused(name: str, layer: Any, args: tuple[Any, ...], kwargs: dict[str, A
         result = layers.propagate(layer, edge_index, kwargs)
     except Unfusable as reason:
         suffix = ".edge_updater" if name == "edge_updater" else ""
-        unfused_calls[f"{label}{suffix} ({reason})"] += 1
+        entry = f"{label}{suffix} ({reason})"
+        unfused_calls[entry] += 1
+        _C.tally("unfused", entry)
         return NotImplemented
     fused_calls[label] += 1
+    _C.tally("fused", label)
     return result
 
 
