@@ -6,6 +6,7 @@
 #include "cpu/reduce/strategies.h"
 #include "cpu/scatter/scatter.h"
 #include "cuda/reduce/strategies.h"
+#include "cuda/resample/plan.h"
 #include "cuda/scatter/plan.h"
 #include "ops/runtime/bindings.h"
 #include "ops/runtime/cuda_call.h"
@@ -36,6 +37,7 @@ PYBIND11_MODULE(_C, module) {
     add("reduce", "cuda", reduce_strategies());
     add("deposit", "cpu", deposit_strategies());
     add("deposit", "cuda", deposit_strategies());
+    add("resample", "cuda", cuda::resample_strategies());
     return rows;
   });
   module.def("forced_runs", &ops::forced_runs);
