@@ -20,6 +20,20 @@ COVERED = {
     *("index_put", "put", "bincount", "histc", "_segment_reduce", "sum", "nansum", "mean"),
     *("min", "max", "argmin", "argmax", "gather", "index_select", "__getitem__", "take"),
     *("repeat_interleave", "nn.functional.embedding", "nn.functional.embedding_bag", "sparse.mm"),
+    *(
+        f"nn.functional.{name}"
+        for name in (
+            *("interpolate", "upsample_bilinear", "pad", "grid_sample", "avg_pool3d", "max_pool3d"),
+            *(f"adaptive_{kind}_pool{dims}d" for kind in ("avg", "max") for dims in (1, 2, 3)),
+            *(f"fractional_max_pool{dims}d" for dims in (2, 3)),
+            *(f"max_unpool{dims}d" for dims in (1, 2, 3)),
+        )
+    ),
+}
+# These variants of covered operators stay PyTorch's.
+NOT_COVERED = {
+    *("binary", "reduction_no_dim"),
+    *("nearest", "nearest-exact", "lanczos", "constant", "circular"),
 }
 HALVES = (torch.float16, torch.bfloat16)
 
@@ -169,7 +183,7 @@ if __name__ == "__main__":
     for op in op_db:
         if (
             op.name in (options.names or COVERED)
-            and op.variant_test_name not in ("binary", "reduction_no_dim")
+            and op.variant_test_name not in NOT_COVERED
             and op.supported_dtypes(options.device)
         ):
             verdicts = check(op, options.device)
