@@ -63,7 +63,8 @@ def index_add(
     """
     if isinstance(alpha, Tensor) and alpha.requires_grad and torch.is_grad_enabled():
         raise RuntimeError("index_add(): alpha has no gradient; multiply source by it instead")
-    factor = alpha.item() if isinstance(alpha, Tensor) else alpha
+    # A tensor and NumPy's scalars both have item().
+    factor = alpha.item() if hasattr(alpha, "item") else alpha
     result = _index_add(input, dim, index, source, factor)
     return result if out is None else _write_out("index_add", result, out)
 
@@ -93,15 +94,34 @@ def index_put(
     """
     if isinstance(indices, Tensor):
         raise TypeError("index_put(): indices must be a sequence of tensors, not a tensor")
-    if input.is_cuda:  # The backward pass and torch.compile expect one device.
-        indices = [_beside(input, index) if index is not None else None for index in indices]
-        if values.dim() == 0 and values.is_cpu:
-            values = input.new_empty((), dtype=values.dtype).fill_(values)
+    # The backward pass and torch.compile expect one device.
+    device = input.device
+    indices = [i if i is None or i.device == device else i.to(device) for i in indices]
+    if values.dim() == 0 and values.device != device:
+        # Under a lone mask the value is cast, and fill_ refuses one that would overflow.
+        is_cast = values.is_cpu and not accumulate and _is_lone_mask(indices)
+        dtype = input.dtype if is_cast else values.dtype
+        values = input.new_empty((), dtype=dtype).fill_(
+            values if values.is_cpu else values.to(device)
+        )
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return _traceable_index_put(input, indices, values, accumulate)
     return _index_put(input, indices, values, accumulate)
 
 
-def _beside(input: Tensor, index: Tensor) -> Tensor:
-    return index.to(input.device) if index.is_cpu else index
+def _is_lone_mask(indices: Sequence[Tensor | None]) -> bool:
+    dtypes = [index.dtype for index in indices if index is not None]
+    return dtypes in ([torch.bool], [torch.uint8])
+
+
+def _traceable_index_put(
+    input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool
+) -> Tensor:
+    """``torch.jit.trace`` cannot record a list of optional tensors."""
+    places = [place for place, index in enumerate(indices) if index is not None]
+    tensors = [indices[place] for place in places]
+    result: Tensor = torch.ops.detops._index_put_at(input, places, tensors, values, accumulate)
+    return result
 
 
 def _write_out(op: str, result: Tensor, out: Tensor) -> Tensor:

@@ -45,4 +45,14 @@ std::optional<c10::OperatorHandle> find_aten_operator(std::string_view overload)
       {c10::str("aten::", overload.substr(0, dot)), std::string(suffix)});
 }
 
+std::vector<c10::OperatorHandle> operators_of_library(std::string_view library) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  std::vector<c10::OperatorHandle> operators;
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    if (name.getNamespace() != library) continue;
+    if (const auto op = dispatcher.findSchema(name)) operators.push_back(*op);
+  }
+  return operators;
+}
+
 }  // namespace torchops::ops::patch

@@ -19,4 +19,7 @@ c10::RegistrationHandleRAII interpose(const c10::OperatorHandle& op, c10::Dispat
 // `overload` is "name" or "name.overload". Empty if this version of PyTorch lacks it.
 std::optional<c10::OperatorHandle> find_aten_operator(std::string_view overload);
 
+// Every overload of every operator named `library`::name.
+std::vector<c10::OperatorHandle> operators_of_library(std::string_view library);
+
 }  // namespace torchops::ops::patch

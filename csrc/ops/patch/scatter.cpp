@@ -1,6 +1,10 @@
 // Overrides of scatter, index_add, index_reduce, index_copy, index_put and put.
 #include "ops/scatter/scatter.h"
+#include "ops/compat/autograd.h"
 #include "ops/compat/structured_checks.h"
+#include "ops/scatter/by_address.h"
+#include "ops/scatter/checks.h"
+#include "ops/scatter/strided.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -11,13 +15,38 @@ void check_scatter_as(const Call& call, const Source& source, const Rest&... res
   check_as<Meta>(call, call.tensor(0), call[1].toInt(), call.tensor(2), source, rest...);
 }
 
+// With nothing to reduce, PyTorch does not ask whether the type has the reduction.
+ScatterOptions unless_empty(const Call& call, const ScatterOptions& options) {
+  const bool is_idle = call.tensor(2).numel() == 0 && options.reduce != ScatterReduce::Set;
+  return is_idle ? ScatterOptions{options.op} : options;
+}
+
 Results scatter_elements(const Call& call, const at::Tensor& src, const ScatterOptions& options) {
-  return {scatter_out(call.tensor(0), call[1].toInt(), call.tensor(2), src, options, call.out())};
+  return {scatter_out(call.tensor(0), call[1].toInt(), call.tensor(2), src,
+                      unless_empty(call, options), call.out())};
 }
 
 Results scatter_slices(const Call& call, const ScatterOptions& options) {
   return {index_scatter_out(call.tensor(0), call[1].toInt(), call.tensor(2), call.tensor(3),
-                            options, call.out())};
+                            unless_empty(call, options), call.out())};
+}
+
+// PyTorch's derivatives take src to have the index's shape, and raise or broadcast where it is
+// larger. Narrowed beforehand, the rest of it gets a gradient of zero.
+void narrow_src_to_index(std::span<c10::IValue> arguments) {
+  const at::Tensor& index = arguments[2].toTensor();
+  at::Tensor src = arguments[3].toTensor();
+  if (src.layout() != at::kStrided || !(needs_history(src) || has_tangent(src))) return;
+  if (is_known_empty(index)) {
+    arguments[3] = src.reshape(-1).narrow(0, 0, 0).view_symint(index.sym_sizes());
+    return;
+  }
+  if (scatter_rank(index) != scatter_rank(src)) return;
+  for (int64_t d = 0; d < src.dim(); ++d) {
+    const c10::SymInt size = scatter_size(index, d);
+    if (TORCH_GUARD_OR_FALSE(size.sym_lt(src.sym_size(d)))) src = src.narrow_symint(d, 0, size);
+  }
+  arguments[3] = std::move(src);
 }
 
 // Unlike scalar_tensor, fill_ refuses a value that the type cannot hold, as PyTorch's scatters do.
@@ -27,8 +56,10 @@ at::Tensor checked_scalar(const at::Scalar& value, at::TensorOptions options) {
 }
 
 at::Tensor value_as_source(const Call& call) {
-  return checked_scalar(call[3].toScalar(), call.tensor(0).options())
-      .expand(call.tensor(2).sizes());
+  const at::Tensor& index = call.tensor(2);
+  // PyTorch converts the value only if there is somewhere to put it.
+  const at::Scalar value = index.numel() > 0 ? call[3].toScalar() : 0;
+  return checked_scalar(value, call.tensor(0).options()).expand(index.sizes());
 }
 
 // The names that scatter's own `reduce` takes; the checks have refused any other.
@@ -95,10 +126,26 @@ Results serve_index_copy(const Call& call) {
   return scatter_slices(call, {"index_copy", ScatterReduce::Set});
 }
 
+// TorchScript passes a Tensor[] where the schema says Tensor?[].
+OptionalIndices optional_indices(const c10::IValue& list) {
+  if (list.isOptionalTensorList()) return list.toOptionalTensorList();
+  OptionalIndices indices;
+  for (const c10::IValue& index : list.toListRef()) {
+    indices.push_back(index.toOptional<at::Tensor>());
+  }
+  return indices;
+}
+
 Results serve_index_put(const Call& call) {
   const at::Tensor& self = call.tensor(0);
-  return {index_put_out("index_put", self, call[1].toOptionalTensorList(), call.tensor(2),
-                        call[3].toBool(), self)};
+  const OptionalIndices indices = optional_indices(call[1]);
+  at::Tensor values = call.tensor(2);
+  // PyTorch casts a value only if it is on the CPU, where it can refuse one that would overflow.
+  if (!values.is_cpu() && values.scalar_type() != self.scalar_type()) {
+    check_updates({.op = "index_put"}, self, "values", values);
+  }
+  if (self.is_cpu() && !values.is_cpu() && values.dim() == 0) values = values.cpu();
+  return {index_put_out("index_put", self, indices, values, call[3].toBool(), self)};
 }
 
 // PyTorch only warns of such a target, and which update wins there is undefined.
@@ -128,6 +175,16 @@ Results serve_put(const Call& call) {
   at::assert_no_overlap(self, source);
   if (index.numel() == 0) return {self};
 
+  if (!self.is_contiguous() || !index.is_contiguous() || !source.is_contiguous()) {
+    self.mutable_data_ptr();
+    const auto positions = apart_from(self, index);
+    const auto terms = apart_from(self, source);
+    const ScatterReduce reduce = call[3].toBool() ? ScatterReduce::Sum : ScatterReduce::Set;
+    if (const MaybeStrided scatter = strided_put(self, *positions, *terms, {"put", reduce})) {
+      scatter_by_address(*scatter, self.device());
+      return {self};
+    }
+  }
   const at::Tensor dense = self.contiguous();
   const at::Tensor flat = dense.view(-1);
   index_put_out("put", flat, OptionalIndices({index.reshape(-1)}), source.reshape(-1),
@@ -156,7 +213,12 @@ std::vector<Override> scatter_overrides() {
       {"index_put", {"_index_put_impl_"}, serve_index_put, objection_to_index_put},
       {"put", {"put_"}, serve_put},
   };
-  for (Override& rule : overrides) rule.has_index_errors = true;
+  for (Override& rule : overrides) {
+    rule.has_index_errors = true;
+    const bool has_src_gradient = rule.serve == serve_scatter || rule.serve == serve_scatter_add ||
+                                  rule.serve == serve_scatter_reduce;
+    if (has_src_gradient) rule.before_autograd = narrow_src_to_index;
+  }
   return overrides;
 }
 

@@ -1,6 +1,10 @@
 // Overrides of coalesce, and of products of a sparse matrix with a dense one.
+#include "cpu/segment/sparse_extremes.h"
 #include "ops/grouping/row_sums.h"
 #include "ops/patch/patch.h"
+#include "ops/runtime/memory_limits.h"
+#include "ops/scatter/rescale.h"
+#include "ops/scatter/row_matrix.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -64,17 +68,36 @@ RowTerms entries_by_row(const at::Tensor& matrix) {
   return entries;
 }
 
-// Reduces the terms round(value × element) of each row of the sparse matrix.
+// Calls visit(narrowed) for runs along `dim` of `size` slices that take `slice_bytes` each, where
+// narrowed(tensor) is that run of a tensor.
+template <typename Visit>
+void for_each_piece(int64_t dim, int64_t size, int64_t slice_bytes, const Visit& visit) {
+  const int64_t step = std::max<int64_t>(max_piece_bytes() / std::max<int64_t>(slice_bytes, 1), 1);
+  for (int64_t first = 0; first < size; first += step) {
+    visit([&](const at::Tensor& tensor) {
+      return tensor.defined() ? tensor.narrow(dim, first, std::min(step, size - first)) : tensor;
+    });
+  }
+}
+
+// Sums the terms round(value × element) of each row of the sparse matrix.
 at::Tensor reduce_products(RowTerms entries, const at::Tensor& values, const at::Tensor& dense,
-                           const ScatterOptions& options, const at::Tensor& start = {},
-                           at::Tensor* positions = nullptr) {
+                           const ScatterOptions& options, const at::Tensor& start = {}) {
   const at::Tensor factor = dense.resolve_conj().resolve_neg();
-  if (values.is_floating_point() && positions == nullptr) {
+  if (values.is_floating_point()) {
     entries.weights = values.contiguous();
     return reduce_terms(factor, entries, options, start);
   }
-  const at::Tensor terms = take_rows(kProductOp, factor, std::exchange(entries.source_rows, {}));
-  return reduce_terms(terms.mul_(values.unsqueeze(1)), entries, options, start, positions);
+  // The kernels take no integer or complex weights, so these terms are stored.
+  const at::Tensor rows = std::exchange(entries.source_rows, {});
+  const at::Tensor out = at::empty({entries.slots, factor.size(1)}, factor.options());
+  const int64_t column_bytes = (entries.count + entries.slots) * factor.element_size();
+  for_each_piece(1, factor.size(1), column_bytes, [&](const auto& columns_of) {
+    const at::Tensor terms = take_rows(kProductOp, columns_of(factor), rows);
+    columns_of(out).copy_(
+        reduce_terms(terms.mul_(values.unsqueeze(1)), entries, options, columns_of(start)));
+  });
+  return out;
 }
 
 void check_factors(const at::Tensor& left, const at::Tensor& right) {
@@ -88,7 +111,11 @@ void check_factors(const at::Tensor& left, const at::Tensor& right) {
 
 // The factor takes the tensor's type first, so that the product keeps it.
 at::Tensor scaled_by(const at::Tensor& tensor, const at::Scalar& factor) {
-  return factor.equal(1) ? tensor : tensor * at::scalar_tensor(factor, tensor.scalar_type());
+  if (factor.equal(1)) return tensor;
+  const at::Tensor typed = at::scalar_tensor(factor, tensor.scalar_type());
+  // Unlike PyTorch's product, ours keeps subnormals under torch.set_flush_denormal.
+  return tensor.is_floating_point() ? times_alpha(kProductOp, tensor, typed.item())
+                                    : tensor * typed;
 }
 
 // beta × self + alpha × left @ right as one exact sum. Alpha scales the sparse values.
@@ -169,8 +196,11 @@ Results serve_sampled_addmm(const Call& call) {
   TORCH_CHECK(pattern.scalar_type() == left.scalar_type() && pattern.size(0) == left.size(0) &&
                   pattern.size(1) == right.size(1),
               "sampled_addmm: self must have the type and shape of mat1 @ mat2");
-  const at::Tensor values = sampled_product(pattern, left, right).mul_(call[4].toScalar());
-  if (!call[3].toScalar().equal(0)) values.add_(pattern.values() * call[3].toScalar());
+  const at::Scalar beta = call[3].toScalar();
+  const at::Scalar alpha = call[4].toScalar();
+  const at::Tensor values = sampled_product(pattern, left, right);
+  if (!alpha.equal(1)) values.mul_(alpha);
+  if (!beta.equal(0)) values.add_(pattern.values() * beta);
   return {with_values(pattern, values)};
 }
 
@@ -184,22 +214,96 @@ const char* objection_to_sampling(const Call& call) {
   return plain && pattern.is_floating_point() ? nullptr : "not one real CSR matrix";
 }
 
+Results extremes_of_products(const at::Tensor& matrix, const at::Tensor& dense, bool largest) {
+  const RowTerms entries = entries_by_row(matrix);
+  const at::Tensor values = stored_values(matrix).contiguous();
+  const at::Tensor factor = dense.resolve_neg();
+  const at::Tensor out = at::empty({entries.slots, factor.size(1)}, factor.options());
+  const at::Tensor winners = at::empty(out.sizes(), entries.source_rows.options());
+  if (out.numel() == 0) return {out, winners};
+  cpu::sparse_extremes({.dtype = dtype_of(kProductOp, out.scalar_type()),
+                        .largest = largest,
+                        .rows = entries.slots,
+                        .width = factor.size(1),
+                        .entries = entries.count,
+                        .offsets = int_array(entries.offsets),
+                        .columns = int_array(entries.source_rows),
+                        .values = values.const_data_ptr(),
+                        .dense = RowMatrix(factor, /*as_real=*/false).rows(),
+                        .out = out.mutable_data_ptr(),
+                        .winners = winners.mutable_data_ptr()});
+  return {out, winners};
+}
+
 // torch.sparse.mm(matrix, dense, reduce). The second result has the entries that won, if any do.
 Results serve_mm_reduce(const Call& call) {
   const at::Tensor& matrix = call.tensor(0);
   const at::Tensor& dense = call.tensor(1);
   check_factors(matrix, dense);
-  ScatterReduce reduce = parse_aten_reduce(call[2].toStringView());
+  const ScatterReduce reduce = parse_aten_reduce(call[2].toStringView());
   TORCH_CHECK(reduce != ScatterReduce::Prod,
               "sparse_mm: reduce type of prod has not been enabled.");
-  const bool selects = reduce == ScatterReduce::Amax || reduce == ScatterReduce::Amin;
-  if (selects)
-    reduce = reduce == ScatterReduce::Amax ? ScatterReduce::ArgMax : ScatterReduce::ArgMin;
-  at::Tensor winners = at::empty({0}, matrix.col_indices().options());
-  const at::Tensor result = reduce_products(entries_by_row(matrix), stored_values(matrix), dense,
-                                            {kProductOp, reduce, reduce == ScatterReduce::Sum}, {},
-                                            selects ? &winners : nullptr);
-  return {result, winners.to(matrix.col_indices().scalar_type())};
+  if (reduce == ScatterReduce::Amax || reduce == ScatterReduce::Amin) {
+    return extremes_of_products(matrix, dense, reduce == ScatterReduce::Amax);
+  }
+  return {reduce_products(entries_by_row(matrix), stored_values(matrix), dense,
+                          {kProductOp, reduce, reduce == ScatterReduce::Sum}),
+          at::empty({0}, matrix.col_indices().options())};
+}
+
+// The entries that won some outputs of an amax or amin, and their columns in the sparse matrix.
+class WinningEntries {
+ public:
+  // A generous count of the temporaries, with the scatter's scratch, for one output.
+  static constexpr int64_t kBytesEach = 64;
+
+  // The winner of an empty row is one past the last entry. It stands in as the last.
+  WinningEntries(const at::Tensor& matrix, const at::Tensor& winners)
+      : entries(winners.clamp_max(matrix._nnz() - 1).to(at::kLong)),
+        columns(matrix.col_indices().take(entries).to(at::kLong)),
+        is_empty_(winners == matrix._nnz()) {}
+
+  // grad × factors, or zero for an empty row. Overwrites `factors`.
+  at::Tensor terms(const at::Tensor& grad, const at::Tensor& factors) const {
+    const at::Tensor products = factors.contiguous();
+    cpu::multiply_elements(dtype_of(kProductOp, grad.scalar_type()), products.mutable_data_ptr(),
+                           grad.contiguous().const_data_ptr(), products.numel());
+    return products.masked_fill_(is_empty_, 0);
+  }
+
+  at::Tensor entries, columns;
+
+ private:
+  at::Tensor is_empty_;
+};
+
+// An entry wins only in its own row, so pieces of rows share no sum.
+at::Tensor extreme_matrix_gradient(const at::Tensor& matrix, const at::Tensor& grad,
+                                   const at::Tensor& dense, const at::Tensor& winners) {
+  at::Tensor gradient = matrix.clone();
+  const at::Tensor sums = gradient.values().zero_();
+  if (sums.numel() == 0) return gradient;
+  for_each_piece(0, grad.size(0), grad.size(1) * WinningEntries::kBytesEach,
+                 [&](const auto& rows_of) {
+                   const WinningEntries won(matrix, rows_of(winners));
+                   const at::Tensor terms = won.terms(rows_of(grad), dense.gather(0, won.columns));
+                   scatter_out(sums, 0, won.entries.flatten(), terms.flatten(), {kProductOp}, sums);
+                 });
+  return gradient;
+}
+
+at::Tensor extreme_dense_gradient(const at::Tensor& matrix, const at::Tensor& grad,
+                                  const at::Tensor& dense, const at::Tensor& winners) {
+  at::Tensor gradient = at::zeros(dense.sizes(), dense.options());
+  if (matrix._nnz() == 0) return gradient;
+  for_each_piece(
+      1, grad.size(1), grad.size(0) * WinningEntries::kBytesEach, [&](const auto& columns_of) {
+        const WinningEntries won(matrix, columns_of(winners));
+        const at::Tensor terms = won.terms(columns_of(grad), matrix.values().take(won.entries));
+        const at::Tensor sums = columns_of(gradient);
+        scatter_out(sums, 0, won.columns, terms, {kProductOp}, sums);
+      });
+  return gradient;
 }
 
 // (matrix, grad, dense, reduce, winners, wanted) -> the gradients of the matrix and of `dense`
@@ -218,23 +322,13 @@ Results serve_mm_reduce_backward(const Call& call) {
     if (wanted[1]) grads[1] = multiply_add({}, matrix.t(), grad, 0, 1);
     return grads;
   }
-  // The winner of an empty row is one past the last entry. Its sum is computed and dropped.
-  const at::Tensor winners = call.tensor(4).to(at::kLong);
-  const at::Tensor values = at::constant_pad_nd(matrix.values(), {0, 1});
-  const at::Tensor padded = at::constant_pad_nd(dense, {0, 0, 0, 1});
-  const at::Tensor columns =
-      at::constant_pad_nd(matrix.col_indices(), {0, 1}, dense.size(0)).take(winners).to(at::kLong);
-  if (wanted[0]) {
-    const at::Tensor sums =
-        scatter_out(at::zeros_like(values), 0, winners.flatten(),
-                    (grad * padded.gather(0, columns)).flatten(), {kProductOp}, {});
-    grads[0] = with_values(matrix, sums.narrow(0, 0, matrix._nnz()));
-  }
-  if (wanted[1]) {
-    grads[1] = scatter_out(at::zeros_like(padded), 0, columns, grad * values.take(winners),
-                           {kProductOp}, {})
-                   .narrow(0, 0, dense.size(0));
-  }
+  const at::Tensor& winners = call.tensor(4);
+  TORCH_CHECK(
+      winners.sizes() == grad.sizes() && grad.dtype() == dense.dtype() &&
+          grad.dtype() == matrix.dtype() && grad.sizes().equals({matrix.size(0), dense.size(1)}),
+      "sparse_mm_backward(): the gradient and the winners must have the product's shape and type");
+  if (wanted[0]) grads[0] = extreme_matrix_gradient(matrix, grad, dense, winners);
+  if (wanted[1]) grads[1] = extreme_dense_gradient(matrix, grad, dense, winners);
   return grads;
 }
 
@@ -242,6 +336,7 @@ const char* objection_to_reducing(const Call& call) {
   const at::Tensor& matrix = call.tensor(0);
   const bool plain = matrix.layout() == at::kSparseCsr && is_plain_sparse_matrix(matrix) &&
                      call.tensor(1).layout() == at::kStrided;
+  if (!matrix.is_cpu()) return "not on the CPU";
   return plain && matrix.is_floating_point() ? nullptr : "not one real CSR matrix";
 }
 

@@ -1,7 +1,18 @@
 #include "ops/runtime/storage_checks.h"
 
+#include <array>
+
+#include "ops/compat/interpose.h"
+#include "ops/runtime/bindings.h"
+
 namespace torchops::ops {
 namespace {
+
+// The shared check boxes a call's arguments, which shows in a small call, so these operators call
+// check_storage() themselves.
+constexpr auto kSelfCheckingOperators = std::to_array<std::string_view>(
+    {"scatter_add", "scatter_add_", "det_scatter", "det_scatter_", "_scatter", "_scatter_",
+     "_scatter_onto_zeros", "_index_put", "_take"});
 
 bool sparse_lacks_storage(const at::Tensor& tensor) {
   if (tensor.is_sparse())
@@ -12,6 +23,30 @@ bool sparse_lacks_storage(const at::Tensor& tensor) {
   }
   return tensor.layout() == at::kSparseCsc && sparse_lacks_storage(tensor.mT());
 }
+
+void check_storage_before_kernels(pybind11::module_& /*module*/) {
+  // Never destroyed: an operator may be called while the process exits.
+  static auto& handles = *new std::vector<c10::RegistrationHandleRAII>;
+  for (const c10::OperatorHandle& op : patch::operators_of_library("detops")) {
+    const std::string name = op.operator_name().name.substr(std::string_view("detops::").size());
+    if (std::ranges::find(kSelfCheckingOperators, name) != kSelfCheckingOperators.end()) continue;
+    const auto check = [name, arity = op.schema().arguments().size()](
+                           const c10::SafeKernelFunction& kernel, c10::DispatchKeySet keys,
+                           torch::jit::Stack& stack) {
+      if (any_lacks_storage(torch::jit::last(stack, arity))) raise_missing_storage(name);
+      kernel.callBoxed(kernel.opHandle(), keys, &stack);
+    };
+    using enum c10::DispatchKey;
+    for (const c10::DispatchKey key : {CPU, CUDA}) {
+      if (op.hasKernelForDispatchKey(key) ||
+          op.hasKernelForDispatchKey(CompositeExplicitAutograd)) {
+        handles.push_back(patch::interpose(op, key, check));
+      }
+    }
+  }
+}
+
+const Bindings kStorageCheckBindings(check_storage_before_kernels);
 
 }  // namespace
 

@@ -22,8 +22,8 @@ Folding::Folding(const at::Tensor& table, int64_t dim, const at::Tensor& index,
   // several times faster to treat column by column, or else to transpose first.
   const int64_t elements = index.numel();
   if (elements < thresholds::kRearrangeMinElements) return;
-  const bool may_copy_table = volume(0, layout_.order.size(), Side::Table) <=
-                              thresholds::kRearrangeMaxTablePerUpdate * elements;
+  const bool may_copy_table =
+      reached_elements() <= thresholds::kRearrangeMaxTablePerUpdate * elements;
   if (has_spread_columns(updates, Side::Updates) ||
       (may_copy_table && has_spread_columns(table, Side::Table))) {
     refuses_spread_ = {may_copy_table, true};
@@ -51,6 +51,7 @@ bool Folding::pays_by_column(std::optional<ScatterReduce> reduce) const {
 
 void Folding::choose_layout(const at::Tensor& table, const at::Tensor& updates, bool widest_only) {
   Layout best;
+  copied_bytes_ = 0;
   int64_t least = std::numeric_limits<int64_t>::max();
   const auto needs_no_copy = [&](const Dims& order, size_t width_at) {
     split(order, width_at);
@@ -82,6 +83,7 @@ void Folding::choose_layout(const at::Tensor& table, const at::Tensor& updates, 
     }
   }
   layout_ = std::move(best);
+  copied_bytes_ = least;
 }
 
 bool Folding::is_expanded(int64_t d) const { return d != dim_ && index_->strides()[d] == 0; }
@@ -108,7 +110,7 @@ int64_t Folding::width() const {
 }
 
 bool Folding::reaches_all_of(const at::Tensor& table) const {
-  return volume(0, layout_.order.size(), Side::Table) == table.numel();
+  return reached_elements() == table.numel();
 }
 
 // The index's dims, from the largest stride in `guide` to the smallest; ties keep their order.
@@ -140,7 +142,6 @@ int64_t Folding::bytes_to_copy(const at::Tensor& table, const at::Tensor& update
     }
     bytes += volume(0, layout_.width_at, Side::Updates) * index_->element_size();
   }
-  // A table is copied in and back out.
   if (!rows(table, Side::Table)) bytes += 2 * volume(0, rank, Side::Table) * table.element_size();
   if (!rows(updates, Side::Updates)) bytes += volume(0, rank, Side::Updates) * table.element_size();
   return bytes;

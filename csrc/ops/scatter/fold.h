@@ -26,6 +26,12 @@ class Folding {
 
   int64_t width() const;
 
+  // Of the operands that do not fit. A table counts twice, since it is copied in and back out.
+  int64_t copied_bytes() const { return copied_bytes_; }
+
+  // Of the table.
+  int64_t reached_elements() const { return volume(0, layout_.order.size(), Side::Table); }
+
   // False if the index is smaller than the table along a dim other than the scatter dim.
   bool reaches_all_of(const at::Tensor& table) const;
 
@@ -68,6 +74,7 @@ class Folding {
   int64_t dim_, slots_;
   int64_t reals_per_element_;
   Layout layout_;
+  int64_t copied_bytes_ = 0;
   // For each Side, whether to copy an operand whose columns lie more than a memory sector apart.
   std::array<bool, 2> refuses_spread_{};
 };

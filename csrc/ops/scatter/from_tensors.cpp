@@ -5,9 +5,13 @@
 #include "ops/runtime/dtype.h"
 #include "ops/runtime/index_error.h"
 #include "ops/runtime/int_arrays.h"
+#include "ops/runtime/memory_limits.h"
 #include "ops/runtime/rearrange.h"
+#include "ops/runtime/storage_checks.h"
 #include "ops/scatter/checks.h"
+#include "ops/scatter/copy_limits.h"
 #include "ops/scatter/fold.h"
+#include "ops/scatter/rescale.h"
 
 namespace torchops::ops {
 namespace {
@@ -42,25 +46,12 @@ at::Tensor positions_of_nothing(const at::Tensor& self, int64_t dim, const at::T
   return at::full(self.sizes(), length, self.options().dtype(at::kLong));
 }
 
-}  // namespace
-
-void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
-                  const at::Tensor& index, const at::Tensor& src, const ScatterOptions& options,
-                  const ScatterExtras& extras) {
+// Copies each operand that does not fit.
+void scatter_folded(const ScatterOperands& call, const Folding& folding) {
   using enum Folding::Side;
-  // A copy-on-write tensor gets its own memory here, before any pointer is compared or kept.
-  out.mutable_data_ptr();
-  const bool in_place = is_same_memory(out, self);
-  if (index.numel() == 0) {
-    if (!in_place) out.copy_(self);
-    if (extras.positions != nullptr) *extras.positions = positions_of_nothing(self, dim, index);
-    return;
-  }
-  check_has_slots(options.op, self, dim);
-
+  const auto& [out, self, dim, index, src, options, extras, in_place] = call;
   const bool as_real = options.reduce != ScatterReduce::Prod;
   const at::ScalarType type = self.scalar_type();
-  const Folding folding(out, dim, index, src, options.reduce);
   ScatterProblem problem;
   problem.op = options.op;
   problem.dtype = dtype_of(options.op, as_real ? c10::toRealValueType(type) : type);
@@ -74,6 +65,13 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
   at::Tensor fitted_src = src;
   problem.index = folding.fit_index(fitted_index);
   problem.src = folding.fit(fitted_src, Updates);
+  at::Tensor weights;
+  if (extras.alpha != nullptr) {
+    const at::Tensor one = at::ones({}, src.options().dtype(c10::toRealValueType(type)));
+    weights =
+        times_alpha(options.op, one, *extras.alpha).expand({problem.index.updates()}).contiguous();
+    problem.weights = weights.const_data_ptr();
+  }
 
   const bool reaches_all = folding.reaches_all_of(self);
   if (!reaches_all && !in_place) out.copy_(self);
@@ -95,7 +93,7 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
   }
 
   run_with_logical_positions(options.op, index, problem.index.slots,
-                             [&] { run_scatter(problem, self.device()); });
+                             [&] { run_scatter(problem, call.self.device()); });
 
   if (!out_rows) rearrange(folding.reached_part(out, Table), stand_in);
   if (extras.positions == nullptr) return;
@@ -105,6 +103,30 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
     *extras.positions = positions_of_nothing(self, dim, index);
     folding.reached_part(*extras.positions, Table).copy_(positions);
   }
+}
+
+}  // namespace
+
+void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
+                  const at::Tensor& index, const at::Tensor& src, const ScatterOptions& options,
+                  const ScatterExtras& extras) {
+  // A copy-on-write tensor gets its own memory here, before any pointer is compared or kept.
+  out.mutable_data_ptr();
+  const bool in_place = is_same_memory(out, self);
+  if (index.numel() == 0) {
+    if (!in_place) out.copy_(self);
+    if (extras.positions != nullptr) *extras.positions = positions_of_nothing(self, dim, index);
+    return;
+  }
+  check_has_slots(options.op, self, dim);
+
+  const ScatterOperands call{out, self, dim, index, src, options, extras, in_place};
+  run_or_fall_back(
+      [&] {
+        const Folding folding(out, dim, index, src, options.reduce);
+        if (!try_scatter_with_small_copies(call, folding)) scatter_folded(call, folding);
+      },
+      [&] { return try_scatter_in_passes(call); });
 }
 
 void scatter_into_shared(const at::Tensor& out, const at::Tensor& self, int64_t dim,
@@ -119,6 +141,7 @@ void scatter_into_shared(const at::Tensor& out, const at::Tensor& self, int64_t 
 at::Tensor take_from(const char* op, const at::Tensor& table, int64_t dim,
                      const at::Tensor& index) {
   using enum Folding::Side;
+  check_storage(op, table, index);
   at::Tensor out = allocate_tensor(index.sizes(), table.scalar_type(), table.device());
   if (index.numel() == 0) return out;
   check_has_slots(op, table, dim);
@@ -143,6 +166,7 @@ at::Tensor scatter_out(const at::Tensor& self, int64_t dim, const at::Tensor& in
                        const at::Tensor& src, const ScatterOptions& options,
                        const at::Tensor& out) {
   dim = check_scatter(self, dim, index, src, options);
+  check_storage(options.op, self, index, src);
   at::Tensor result = output_for(options.op, self, out, {index, src});
   (out.defined() ? scatter_into_shared : scatter_into)(result, self, dim, index, src, options, {});
   return result;
@@ -155,7 +179,11 @@ std::tuple<at::Tensor, at::Tensor> scatter_with_positions(const at::Tensor& self
   dim = check_scatter(self, dim, index, src, options);
   at::Tensor values = output_for(options.op, self, {}, {});
   at::Tensor positions;
-  scatter_into(values, self, dim, index, src, options, {.positions = &positions});
+  // Any nonzero byte is true, and all of those must tie.
+  const auto ranked = [](const at::Tensor& terms) {
+    return terms.scalar_type() == at::kBool ? terms.view(at::kByte).ne(0) : terms;
+  };
+  scatter_into(values, ranked(self), dim, index, ranked(src), options, {.positions = &positions});
   return {std::move(values), std::move(positions)};
 }
 

@@ -8,6 +8,7 @@ namespace torchops::ops {
 struct ScatterExtras {
   const int32_t* prior_fault = nullptr;  // as in ScatterProblem
   at::Tensor* positions = nullptr;       // for ArgMax and ArgMin; gets a new tensor
+  const at::Scalar* alpha = nullptr;     // for a Sum: the terms are times_alpha(src)
 };
 
 // `out` has the shape of `self`, and is the same memory or apart from it. It is apart from `index`

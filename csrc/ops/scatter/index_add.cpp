@@ -1,5 +1,9 @@
 // index_add, index_reduce and index_copy: scatters whose index is a vector, expanded over slices.
+#include "ops/compat/autograd.h"
+#include "ops/compat/plain_tensor.h"
 #include "ops/runtime/allocation.h"
+#include "ops/runtime/memory_limits.h"
+#include "ops/runtime/storage_checks.h"
 #include "ops/scatter/checks.h"
 #include "ops/scatter/from_tensors.h"
 #include "ops/scatter/rescale.h"
@@ -46,13 +50,60 @@ at::Tensor expanded_over_slices(const at::Tensor& index, int64_t dim, const at::
   return index.view_symint(along_dim).expand_symint(source.sym_sizes());
 }
 
+// The same below autograd, in one view, since each costs a small call a microsecond.
+at::Tensor restrided_over_slices(const at::Tensor& index, int64_t dim, const at::Tensor& source) {
+  if (source.dim() <= 1) return index;
+  at::DimVector strides(source.dim(), 0);
+  strides[dim] = index.dim() == 0 ? 1 : index.stride(0);
+  return index.as_strided(source.sizes(), strides);
+}
+
 at::Tensor scatter_slices_out(const at::Tensor& self, int64_t dim, const at::Tensor& index,
                               const at::Tensor& source, const at::Scalar& alpha,
                               const ScatterOptions& options, const at::Tensor& out) {
   dim = check_slice_scatter(self, dim, index, source, options);
   at::Tensor result = output_for(options.op, self, out, {index, source});
-  scatter_into_shared(result, self, dim, expanded_over_slices(index, dim, source),
-                      times_alpha(options.op, source, alpha), options);
+  scatter_into_shared(result, self, dim, restrided_over_slices(index, dim, source), source, options,
+                      {.alpha = is_unit_alpha(options.op, source, alpha) ? nullptr : &alpha});
+  return result;
+}
+
+std::vector<at::Tensor> scaled_index_add_backward(const at::Tensor& grad, const Saved& saved) {
+  const char* op = "scatter_backward";
+  if (!saved.needs_gradient[1]) return {grad, at::Tensor()};
+  const at::Tensor& index = saved.tensors[0];
+  const int64_t dim = saved.constant(0);
+  const at::Scalar alpha = c10::complex<double>(saved_double(saved, 1), -saved_double(saved, 3));
+  // Scaling and taking commute, so the smaller tensor is scaled.
+  return {grad, grad.sym_numel() < index.sym_numel()
+                    ? take(op, times_alpha(op, grad, alpha), dim, index)
+                    : times_alpha(op, take(op, grad, dim, index), alpha)};
+}
+
+// The kernels can apply alpha without storing the terms, but only to tensors that they can read.
+bool should_scale_in_kernel(const at::Tensor& self, const at::Tensor& index,
+                            const at::Tensor& source, const at::Scalar& alpha) {
+  return alpha.toComplexDouble() != 1.0 && are_plain_tensors({self, index, source}) &&
+         !has_tangent(self, source) && source.numel() * source.element_size() > max_piece_bytes();
+}
+
+at::Tensor scaled_index_add(const at::Tensor& self, int64_t dim, const at::Tensor& index,
+                            const at::Tensor& source, const at::Scalar& alpha,
+                            const ScatterOptions& options) {
+  check_storage(options.op, self, index, source);
+  History history("ScaledIndexAddBackward", scaled_index_add_backward, self, source);
+  at::Tensor result;
+  {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    result = scatter_slices_out(self, dim, index, source, alpha, options, {});
+  }
+  if (history) {
+    history.attach(result);
+    history.save(expanded_over_slices(index, dim, source));
+    history.save_numbers({dim});
+    save_double(history, alpha.toComplexDouble().real());
+    save_double(history, alpha.toComplexDouble().imag());
+  }
   return result;
 }
 
@@ -60,6 +111,9 @@ at::Tensor scatter_slices(const at::Tensor& self, int64_t dim, const at::Tensor&
                           const at::Tensor& source, const at::Scalar& alpha,
                           const ScatterOptions& options) {
   dim = check_slice_scatter(self, dim, index, source, options);
+  if (should_scale_in_kernel(self, index, source, alpha)) {
+    return scaled_index_add(self, dim, index, source, alpha, options);
+  }
   return scatter(self, dim, expanded_over_slices(index, dim, source),
                  times_alpha(options.op, source, alpha), options);
 }
@@ -89,6 +143,7 @@ at::Tensor index_scatter_out(const at::Tensor& self, int64_t dim, const at::Tens
 
 at::Tensor index_scatter_onto_zeros(int64_t rows, const at::Tensor& index, const at::Tensor& source,
                                     const ScatterOptions& options) {
+  check_storage(options.op, index, source);
   at::DimVector sizes(source.sizes());
   sizes[0] = rows;
   at::Tensor out = allocate_tensor(sizes, source.scalar_type(), source.device());

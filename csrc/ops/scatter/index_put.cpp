@@ -3,11 +3,17 @@
 #include "ops/compat/autograd.h"
 #include "ops/compat/vmap.h"
 #include "ops/reduce/reduce.h"
+#include "ops/runtime/memory_limits.h"
 #include "ops/runtime/routing.h"
+#include "ops/runtime/storage_checks.h"
+#include "ops/scatter/by_address.h"
 #include "ops/scatter/checks.h"
+#include "ops/scatter/copy_limits.h"
 #include "ops/scatter/derivatives.h"
 #include "ops/scatter/from_tensors.h"
 #include "ops/scatter/index_selection.h"
+#include "ops/scatter/passes.h"
+#include "ops/scatter/strided.h"
 
 namespace torchops::ops {
 namespace {
@@ -54,7 +60,8 @@ bool try_put_under_mask(const at::Tensor& out, const at::Tensor& self, const Ind
   at::DimVector mask_sizes(index.sizes());
   mask_sizes.append(trailing.size(), 1);
   const at::Tensor mask = apart_from(out, index)->to(at::kBool).view(mask_sizes);
-  if (is_single && values.is_cpu() && !self.is_cpu()) {  // A copy to the GPU would wait.
+  // masked_fill_ refuses a value that the dtype cannot hold, and a copy to the GPU would wait.
+  if (is_single && values.is_cpu() && (!self.is_cpu() || values.dtype() != self.dtype())) {
     (out.is_same(self) ? out : out.copy_(self)).masked_fill_(mask, values.item());
     return true;
   }
@@ -64,9 +71,81 @@ bool try_put_under_mask(const at::Tensor& out, const at::Tensor& self, const Ind
   return true;
 }
 
+// A checked index_put without masks. `out` is `self` or a new tensor.
+struct IndexPut {
+  const at::Tensor& out;
+  const at::Tensor& self;
+  const IndexedDims& dims;
+  const at::Tensor& values;
+  ScatterOptions options;
+
+  void run() const {
+    Selection selection(dims, out);
+    check_values_broadcast(options.op, values,
+                           c10::fromIntArrayRefKnownNonNegative(selection.sizes()));
+    const int64_t elements = c10::multiply_integers(selection.sizes());
+    if (elements == 0 && out.numel() > 0) {
+      if (!out.is_same(self)) out.copy_(self);
+      return;
+    }
+    if (elements > 0 && out.numel() > 0 && copies_too_much(selection, elements) &&
+        try_strided(/*in_passes=*/false)) {
+      return;
+    }
+    run_or_fall_back([&] { scatter_by_keys(std::move(selection)); },
+                     [&] { return elements > 0 && try_strided(/*in_passes=*/true); });
+  }
+
+ private:
+  bool copies_too_much(const Selection& selection, int64_t elements) const {
+    const bool copies_out = selection.copies_table(out);
+    const bool copies_table = copies_out || (!out.is_same(self) && selection.copies_table(self));
+    const int64_t copied =
+        (copies_table ? out.numel() : 0) + (selection.copies_values(values) ? elements : 0);
+    return (copies_out && dwarfs_updates(out.numel(), elements)) ||
+           (copied > 0 && copied * out.element_size() > max_piece_bytes());
+  }
+
+  void scatter_by_keys(Selection selection) const {
+    selection.compute_keys(dims, out);
+    const at::Tensor slots = selection.to_slots(out);
+    scatter_into_shared(slots, out.is_same(self) ? slots : selection.to_slots(self),
+                        selection.dim(), selection.index(), selection.to_updates(values), options,
+                        {.prior_fault = selection.fault_flag()});
+    if (!slots.is_alias_of(out)) selection.copy_from_slots(out, slots);
+  }
+
+  bool try_strided(bool in_passes) const {
+    out.mutable_data_ptr();
+    IndexedDims apart = dims;
+    for (auto& entry : apart.entries) entry.index = at::Tensor(*apart_from(out, entry.index));
+    const auto terms = apart_from(out, values);
+    MaybeStrided scatter = strided_index_put(out, in_passes ? self : out, apart, *terms, options);
+    if (!scatter) return false;
+    if (!in_passes && !out.is_same(self)) out.copy_(self);
+    (in_passes ? scatter_in_passes : scatter_by_address)(*scatter, out.device());
+    return true;
+  }
+};
+
 at::Tensor index_put_kernel(const at::Tensor& self, const OptionalIndices& indices,
                             const at::Tensor& values, bool accumulate) {
   return index_put_out(kIndexPut, self, indices, values, accumulate, {});
+}
+
+// _index_put with indices[places[i]] = tensors[i], for torch.jit.trace.
+at::Tensor index_put_at(const at::Tensor& self, at::IntArrayRef places, at::TensorList tensors,
+                        const at::Tensor& values, bool accumulate) {
+  TORCH_CHECK(places.size() == tensors.size(), "_index_put_at(): each tensor needs one place");
+  OptionalIndices indices;
+  for (size_t i = 0; i < places.size(); ++i) {
+    TORCH_CHECK_INDEX(std::cmp_greater_equal(places[i], indices.size()) &&
+                          places[i] <= self.dim() + std::ssize(places),
+                      kIndexPut, "(): too many indices for a tensor of ", self.dim(), " dims");
+    indices.resize(places[i]);
+    indices.push_back(tensors[i]);
+  }
+  return index_put_operator().call(self, indices, values, accumulate);
 }
 
 at::Tensor index_put_meta(const at::Tensor& self, const OptionalIndices& indices,
@@ -82,7 +161,13 @@ at::Tensor index_put_meta(const at::Tensor& self, const OptionalIndices& indices
 at::Tensor put_gradient_kernel(const at::Tensor& grad, const OptionalIndices& indices,
                                c10::SymIntArrayRef symbolic_sizes, bool accumulate) {
   const at::IntArrayRef sizes = C10_AS_INTARRAYREF_SLOW(symbolic_sizes);
-  const Selection selection(IndexedDims(kIndexPutBackward, grad, indices), grad);
+  IndexedDims dims(kIndexPutBackward, grad, indices);
+  dims.resolve_masks(grad.device());
+  Selection selection(dims, grad);
+  TORCH_CHECK(at::is_expandable_to(sizes, selection.sizes()), kIndexPutBackward,
+              "(): values of shape ", sizes,
+              " cannot be broadcast to the indexing result of shape ", selection.sizes());
+  selection.compute_keys(dims, grad);
   if (selection.index().numel() == 0) return at::zeros(sizes, grad.options());
   const at::Tensor slots = selection.to_slots(grad);
   at::Tensor updates = take_from(kIndexPutBackward, slots, selection.dim(), selection.index());
@@ -226,7 +311,9 @@ at::Tensor put_gradient_batched(const at::Tensor& grad, const OptionalIndices& i
 
 at::Tensor index_put_out(const char* op, const at::Tensor& self, const OptionalIndices& indices,
                          const at::Tensor& values, bool accumulate, const at::Tensor& out) {
-  const IndexedDims dims(op, self, indices);
+  IndexedDims dims(op, self, indices);
+  check_storage(op, self, values);
+  for (const auto& entry : dims.entries) check_storage(op, entry.index);
   // Unlike a scatter's, a new result keeps the layout of `self`.
   at::Tensor result = out.defined() ? output_for(op, self, out, {}) : at::empty_like(self);
   if (!accumulate && try_put_under_mask(result, self, dims, values)) return result;
@@ -238,15 +325,8 @@ at::Tensor index_put_out(const char* op, const at::Tensor& self, const OptionalI
   check_updates(options, self, "values", updates);
   at::assert_no_overlap(result, values);
   for (const auto& entry : dims.entries) at::assert_no_overlap(result, entry.index);
-  if (!dims.has_mask()) check_values_broadcast(op, values, dims.selected_sizes(self));
-
-  const Selection selection(dims, result);
-  check_values_broadcast(op, values, c10::fromIntArrayRefKnownNonNegative(selection.sizes()));
-  const at::Tensor slots = selection.to_slots(result);
-  scatter_into_shared(slots, result.is_same(self) ? slots : selection.to_slots(self),
-                      selection.dim(), selection.index(), selection.to_updates(updates), options,
-                      {.prior_fault = selection.fault_flag()});
-  if (!slots.is_alias_of(result)) selection.copy_from_slots(result, slots);
+  dims.resolve_masks(self.device());
+  IndexPut{result, self, dims, updates, options}.run();
   return result;
 }
 
@@ -259,6 +339,10 @@ TORCH_LIBRARY_FRAGMENT(detops, m) {
       "_index_put_gradient(Tensor grad, Tensor?[] indices, SymInt[] sizes, bool accumulate) -> "
       "Tensor",
       {at::Tag::pt2_compliant_tag});
+  m.def(
+      "_index_put_at(Tensor self, int[] places, Tensor[] tensors, Tensor values, bool accumulate) "
+      "-> Tensor",
+      &index_put_at);
   for (const Key key : {Key::CPU, Key::CUDA}) {
     m.impl("_index_put", key, TORCH_FN(index_put_kernel));
     m.impl("_index_put_gradient", key, TORCH_FN(put_gradient_kernel));

@@ -8,26 +8,11 @@
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/index_error.h"
 #include "ops/runtime/int_arrays.h"
+#include "ops/runtime/memory_limits.h"
 #include "ops/runtime/routing.h"
 
 namespace torchops::ops {
 namespace {
-
-// Leaves one integer tensor on the table's device for each indexed dim.
-void resolve_masks(IndexedDims& dims, at::Device device) {
-  decltype(dims.entries) resolved;
-  for (const auto& [dim, index] : dims.entries) {
-    if (!is_mask(index)) {
-      resolved.push_back({dim, index.device() == device ? index : index.to(device)});
-      continue;
-    }
-    TORCH_CHECK_INDEX(index.dim() > 0, dims.op, "(): a 0-d mask takes only one value to set");
-    const at::Tensor coordinates = index.nonzero().to(device);
-    for (int64_t d = 0; d < index.dim(); ++d)
-      resolved.push_back({dim + d, coordinates.select(1, d)});
-  }
-  dims.entries = std::move(resolved);
-}
 
 at::DimVector concrete(c10::SymIntArrayRef sizes) {
   return at::DimVector(C10_AS_INTARRAYREF_SLOW(sizes));
@@ -44,6 +29,23 @@ at::DimVector sizes_in_order(at::IntArrayRef sizes, at::IntArrayRef order) {
 at::Tensor rearranged(const at::Tensor& tensor, at::IntArrayRef order, at::IntArrayRef sizes) {
   const at::Tensor permuted = std::ranges::is_sorted(order) ? tensor : tensor.permute(order);
   return permuted.sizes() == sizes ? permuted : permuted.reshape(sizes);
+}
+
+// Whether rearranged() would copy a tensor of this geometry, which is not empty. Each of `merged`
+// is the product of some consecutive dims.
+bool rearranging_copies(at::IntArrayRef sizes, at::IntArrayRef strides, at::IntArrayRef order,
+                        at::IntArrayRef merged) {
+  const auto* d = order.end();
+  for (size_t i = merged.size(); i-- > 0;) {
+    std::optional<int64_t> next_stride;
+    for (int64_t covered = 1; covered < merged[i]; covered *= sizes[*d]) {
+      --d;
+      if (sizes[*d] == 1) continue;
+      if (next_stride && strides[*d] != *next_stride) return true;
+      next_stride = strides[*d] * sizes[*d];
+    }
+  }
+  return false;
 }
 
 void run_index_keys(const IndexKeysProblem& problem, int32_t* flag, at::Device device) {
@@ -72,8 +74,6 @@ IndexedDims::IndexedDims(const char* op, const at::Tensor& table, const Optional
       const at::ScalarType type = index.scalar_type();
       TORCH_CHECK_INDEX(is_mask(index) || type == at::kLong || type == at::kInt, op,
                         "(): indices must be int64, int32, uint8 or bool, but got ", type);
-      TORCH_CHECK(index.is_cpu() || index.device() == table.device(), op, "(): an index is on ",
-                  index.device(), " but must be on the CPU or on self's device, ", table.device());
       TORCH_CHECK_INDEX(
           !is_mask(index) || index.sym_sizes() == table.sym_sizes().slice(dim, covered), op,
           "(): the mask of shape ", index.sym_sizes(), " does not match self of shape ",
@@ -86,6 +86,23 @@ IndexedDims::IndexedDims(const char* op, const at::Tensor& table, const Optional
 }
 
 bool IndexedDims::has_mask() const { return std::ranges::any_of(entries, is_mask, &Entry::index); }
+
+void IndexedDims::resolve_masks(at::Device device) {
+  decltype(entries) resolved;
+  for (const auto& [dim, index] : entries) {
+    if (!is_mask(index)) {
+      resolved.push_back({dim, index.device() == device ? index : index.to(device)});
+      continue;
+    }
+    // Beside other indices, PyTorch's index_put ignores a 0-d mask, whatever its value.
+    if (index.dim() == 0) continue;
+    const at::Tensor coordinates = index.nonzero().to(device);
+    for (int64_t d = 0; d < index.dim(); ++d)
+      resolved.push_back({dim + d, coordinates.select(1, d)});
+  }
+  TORCH_CHECK_INDEX(!resolved.empty(), op, "(): a 0-d mask takes only one value to set");
+  entries = std::move(resolved);
+}
 
 bool IndexedDims::contains(int64_t dim) const {
   return std::ranges::find(entries, dim, &Entry::dim) != entries.end();
@@ -119,12 +136,10 @@ c10::SymDimVector IndexedDims::selected_sizes(const at::Tensor& table) const {
   return sizes;
 }
 
-Selection::Selection(IndexedDims dims, const at::Tensor& table) {
-  resolve_masks(dims, table.device());
+Selection::Selection(const IndexedDims& dims, const at::Tensor& table) {
   sizes_ = concrete(dims.selected_sizes(table));
   broadcast_sizes_ = concrete(dims.broadcast_sizes());
   order_dims(dims, table);
-  compute_keys(dims, table);
 }
 
 void Selection::order_dims(const IndexedDims& dims, const at::Tensor& table) {
@@ -161,9 +176,10 @@ void Selection::order_dims(const IndexedDims& dims, const at::Tensor& table) {
   }
 }
 
-void Selection::compute_keys(IndexedDims& dims, const at::Tensor& table) {
+void Selection::compute_keys(IndexedDims dims, const at::Tensor& table) {
   const int64_t updates = update_sizes_[lead_];
   const bool wide = slot_sizes_[lead_] > INT32_MAX;
+  if (updates > 0) expect_scratch(updates * (wide ? 8 : 4), table.device());
   // One more element holds the fault flag.
   const at::Tensor keys =
       allocate_tensor({updates + 1}, wide ? at::kLong : at::kInt, table.device());
@@ -213,6 +229,15 @@ at::Tensor Selection::to_slots(const at::Tensor& table) const {
 at::Tensor Selection::to_updates(const at::Tensor& values) const {
   return rearranged(values.sizes() == sizes() ? values : values.expand(sizes_), selected_order_,
                     update_sizes_);
+}
+
+bool Selection::copies_table(const at::Tensor& table) const {
+  return rearranging_copies(table.sizes(), table.strides(), table_order_, slot_sizes_);
+}
+
+bool Selection::copies_values(const at::Tensor& values) const {
+  return rearranging_copies(sizes_, broadcast_strides(values, sizes_), selected_order_,
+                            update_sizes_);
 }
 
 void Selection::copy_from_slots(const at::Tensor& table, const at::Tensor& slots) const {

@@ -9,6 +9,10 @@ inline bool is_mask(const at::Tensor& index) {
   return index.scalar_type() == at::kBool || index.scalar_type() == at::kByte;
 }
 
+inline at::DimVector broadcast_strides(const at::Tensor& tensor, at::IntArrayRef sizes) {
+  return at::inferExpandGeometry_dimvector(tensor.sizes(), tensor.strides(), sizes).strides;
+}
+
 // The dims of a table that are indexed, each with its index tensor or mask. Accepts symbolic sizes.
 struct IndexedDims {
   struct Entry {
@@ -20,6 +24,10 @@ struct IndexedDims {
   IndexedDims(const char* op, const at::Tensor& table, const OptionalIndices& indices);
 
   bool has_mask() const;
+
+  // Leaves one integer tensor on `device` for each indexed dim. Waits for the GPU if a mask is
+  // there.
+  void resolve_masks(at::Device device);
 
   // The functions below need has_mask() to be false.
 
@@ -38,8 +46,11 @@ struct IndexedDims {
 // merge into the scatter dim, so that a dense table of any layout is used where it lies.
 class Selection {
  public:
-  // Checks the indices' values and computes the keys. Waits for the GPU only if a mask is there.
-  Selection(IndexedDims dims, const at::Tensor& table);
+  // `dims` has no masks.
+  Selection(const IndexedDims& dims, const at::Tensor& table);
+
+  // Checks the indices' values, and fills index() and fault_flag().
+  void compute_keys(IndexedDims dims, const at::Tensor& table);
 
   // The shape of `table[indices]`.
   at::IntArrayRef sizes() const { return sizes_; }
@@ -51,6 +62,8 @@ class Selection {
   // A view if the strides allow one, else a copy.
   at::Tensor to_slots(const at::Tensor& table) const;
   at::Tensor to_updates(const at::Tensor& values) const;
+  bool copies_table(const at::Tensor& table) const;
+  bool copies_values(const at::Tensor& values) const;
 
   // The inverses of to_slots() and to_updates().
   void copy_from_slots(const at::Tensor& table, const at::Tensor& slots) const;
@@ -58,7 +71,6 @@ class Selection {
 
  private:
   void order_dims(const IndexedDims& dims, const at::Tensor& table);
-  void compute_keys(IndexedDims& dims, const at::Tensor& table);
 
   at::DimVector sizes_, broadcast_sizes_;
   at::DimVector table_order_, selected_order_;

@@ -61,13 +61,10 @@ at::Tensor rescale_meta(const at::Tensor& values, const OptionalCounts& /*counts
   return at::empty_symint(values.sym_sizes(), values.options());
 }
 
-// The multiplier is saved as its bits, in two halves because SymInt reserves part of int64.
 std::vector<at::Tensor> rescale_backward(const at::Tensor& grad, const Saved& saved) {
   const at::Tensor& counts = saved.tensors[0];
-  const auto multiplier =
-      bit_cast<double>((saved.constant<uint64_t>(0) << 32) | saved.constant<uint64_t>(1));
   return {rescale_operator().call(grad, counts.defined() ? OptionalCounts(counts) : std::nullopt,
-                                  multiplier)};
+                                  saved_double(saved, 0))};
 }
 
 at::Tensor rescale_autograd(c10::DispatchKeySet keys, const at::Tensor& values,
@@ -77,9 +74,7 @@ at::Tensor rescale_autograd(c10::DispatchKeySet keys, const at::Tensor& values,
   if (history) {
     history.attach(result);
     history.save(counts.value_or(at::Tensor()));
-    const uint64_t bits = to_bits(multiplier);
-    history.save_numbers(
-        {static_cast<int64_t>(bits >> 32), static_cast<int64_t>(bits & UINT32_MAX)});
+    save_double(history, multiplier);
   }
   if (has_tangent(values)) {
     set_tangent(result, rescale_operator().call(tangent(values), counts, multiplier));
@@ -106,13 +101,28 @@ at::Tensor divide_by_counts(const at::Tensor& values, const at::Tensor& counts) 
   return rescale_operator().call(values, counts, 1);
 }
 
-at::Tensor times_alpha(const char* op, const at::Tensor& source, const at::Scalar& alpha) {
+void save_double(History& history, double value) {
+  const uint64_t bits = to_bits(value);
+  history.save_numbers({static_cast<int64_t>(bits >> 32), static_cast<int64_t>(bits & UINT32_MAX)});
+}
+
+double saved_double(const Saved& saved, size_t first) {
+  return bit_cast<double>((saved.constant<uint64_t>(first) << 32) |
+                          saved.constant<uint64_t>(first + 1));
+}
+
+bool is_unit_alpha(const char* op, const at::Tensor& source, const at::Scalar& alpha) {
   const c10::complex<double> value = alpha.toComplexDouble();
-  if (value == 1.0) return source;
+  TORCH_CHECK(value.imag() == 0 || source.is_complex(), op,
+              "(): alpha is complex but self has dtype ", source.scalar_type());
+  return value == 1.0;
+}
+
+at::Tensor times_alpha(const char* op, const at::Tensor& source, const at::Scalar& alpha) {
+  if (is_unit_alpha(op, source, alpha)) return source;
+  const c10::complex<double> value = alpha.toComplexDouble();
   const auto times = [&](double real) { return rescale_operator().call(source, {}, real); };
   if (value.imag() != 0) {
-    TORCH_CHECK(source.is_complex(), op, "(): alpha is complex but self has dtype ",
-                source.scalar_type());
     const at::Tensor by_real = times(value.real());
     const at::Tensor by_imag = times(value.imag());
     return at::complex(at::real(by_real) - at::imag(by_imag),
