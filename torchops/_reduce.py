@@ -10,6 +10,10 @@ from . import _C
 
 __all__ = ["argreduce", "reduce_axis"]
 
+Reduce = Literal[
+    "sum", "nansum", "mean", "prod", "amax", "amin", "any", "all", "var", "std", "norm", "logsumexp"
+]
+
 
 class Extremes(NamedTuple):
     """What ``argreduce`` returns."""
@@ -21,23 +25,29 @@ class Extremes(NamedTuple):
 def reduce_axis(
     input: torch.Tensor,
     dim: int | Sequence[int],
-    reduce: Literal["sum", "nansum", "mean", "prod", "amax", "amin", "any", "all"] = "sum",
+    reduce: Reduce = "sum",
     keepdim: bool = False,
     *,
     dtype: torch.dtype | None = None,
+    correction: float = 1,
 ) -> torch.Tensor:
     """Reduce ``input`` over one dim, several, or all of them (``[]``).
 
-    Sums and means are exact and rounded once, so a result does not depend on the batch, the
-    layout or the device. Shapes, types and gradients are those of ``torch.sum`` and its kin.
-    With ``dtype``, each term of a sum, mean or product is cast to it as it is read.
+    Sums, means, variances, standard deviations and Euclidean norms are exact and rounded once, and
+    no result depends on the batch, the layout or the device. Shapes, types and gradients are those
+    of ``torch.sum`` and its kin. With ``dtype``, each term of a sum, product or statistic is cast
+    to it. ``"var"`` and ``"std"`` divide by the number of terms less ``correction``.
     """
     result = (
-        NotImplemented if is_compiling() else _C.reduce_axis(input, dim, reduce, keepdim, dtype)
+        NotImplemented
+        if is_compiling()
+        else _C.reduce_axis(input, dim, reduce, keepdim, dtype, correction)
     )
     if result is NotImplemented:
         dims = list(dim) if isinstance(dim, Sequence) else [dim]
-        return torch.ops.detops.reduce_axis.default(input, dims, reduce, keepdim, dtype=dtype)
+        return torch.ops.detops.reduce_axis.default(
+            input, dims, reduce, keepdim, dtype=dtype, correction=correction
+        )
     return result
 
 

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import torch
 from exact import assert_same_bytes, exact_sum, make_data, round_once, tensor_of, tree_product
+from statistics_reference import STATISTICS, statistics_of
 
 import torchops
 from torchops._routing import force_strategy, strategies
@@ -83,13 +84,15 @@ def extremes_of(rows, reduce):
     return (tensor_of(values.tolist(), rows.dtype) if rows.is_floating_point() else values,)
 
 
-def reference(x, dim, reduce, dtype=None):
+def reference(x, dim, reduce, dtype=None, correction=1):
     """The results of a reduction of a CPU tensor, as a tuple."""
     rows, shape = as_rows(x, dim)
     terms = rows if dtype is None else rows.to(dtype)
     if reduce in ("any", "all"):
         truth = getattr(rows != 0, reduce)(1)
         results = (truth.to(torch.uint8) if x.dtype == torch.uint8 else truth,)
+    elif reduce in STATISTICS:
+        results = (statistics_of(terms, reduce, correction),)
     elif reduce not in [*SUMS, "prod"]:
         results = extremes_of(rows, reduce)
     elif not (terms.is_floating_point() or terms.is_complex()):  # PyTorch is exact here

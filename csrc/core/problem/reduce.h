@@ -7,10 +7,28 @@
 
 namespace torchops {
 
-// ArgMax and ArgMin give the first NaN or else the first extreme, with its position.
-enum class Reduction : uint8_t { Sum, Nansum, Mean, Prod, Amax, Amin, Any, All, ArgMax, ArgMin };
+enum class Reduction : uint8_t {
+  Sum,
+  Nansum,
+  AbsSum,  // the norm of order 1 of real floating-point terms
+  Mean,
+  Prod,
+  Amax,
+  Amin,
+  Any,
+  All,
+  Var,
+  Std,
+  Norm,  // of order 2
+  LogSumExp,
+  ArgMax,  // the first NaN or else the first extreme, with its position
+  ArgMin,
+};
 
 constexpr bool is_sum(Reduction reduction) { return reduction <= Reduction::Mean; }
+constexpr bool is_statistic(Reduction reduction) {
+  return reduction >= Reduction::Var && reduction <= Reduction::LogSumExp;
+}
 constexpr bool has_position(Reduction reduction) { return reduction >= Reduction::ArgMax; }
 
 // Strides are in elements. A reduced axis has no out_stride.
@@ -54,6 +72,7 @@ struct Axes {
 struct ReduceProblem {
   Reduction reduction = Reduction::Sum;
   // Sums and products cast each term to out_type, which is not Bool; extremes keep their type.
+  // Statistics take floating-point terms, and only from 16 to 32 bits may their type change.
   // Only Prod, and Any and All up to Complex64, take complex types: a complex sum is a real one
   // with one more kept axis.
   DType in_type = DType::Float32, out_type = DType::Float32;
@@ -63,6 +82,7 @@ struct ReduceProblem {
   int64_t outputs = 1, terms = 1;
   // Both are sorted by stride, with stride 0 last, but the terms of Prod stay in logical order.
   Axes kept{}, reduced{};
+  double correction = 0;  // Var and Std divide by the terms less this
 
   // A run is the terms along the innermost reduced axis; an output has this many runs.
   int64_t runs() const { return terms / reduced[0].size; }

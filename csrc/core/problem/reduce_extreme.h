@@ -14,6 +14,7 @@ struct ExtremeKeys {
   // With a position the two zeros tie, so the key of -0 becomes that of +0.
   Bits negative_zero_key, zero_key;
   bool is_truth;
+  bool is_bool = false;  // Any byte but 0 is true, so they all tie.
 
   static ExtremeKeys of(Reduction reduction, DType type) {
     using enum Reduction;
@@ -25,13 +26,17 @@ struct ExtremeKeys {
       return {Order::of(DType::UInt64, largest), mask, 0, 0, true};
     }
     const Order ordering = Order::of(type, largest);
-    return {ordering, Order::kAll, ordering.key(ordering.is_float() ? Order::kSign : 0),
-            ordering.key(0), false};
+    return {ordering,        Order::kAll, ordering.key(ordering.is_float() ? Order::kSign : 0),
+            ordering.key(0), false,       type == DType::Bool};
   }
 
   // No byte is a float, and bytes come too fast for the tests that floats need.
   TORCHOPS_INLINE Bits key(Bits element) const {
-    return sizeof(Bits) == 1 ? element ^ ordering.flip : ordering.key(element & mask);
+    if constexpr (sizeof(Bits) == 1) {
+      return lesser<Bits>(element, is_bool ? 1 : UINT8_MAX) ^ ordering.flip;
+    } else {
+      return ordering.key(element & mask);
+    }
   }
 
   TORCHOPS_INLINE Bits with_equal_zeros(Bits key) const {

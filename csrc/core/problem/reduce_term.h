@@ -38,14 +38,17 @@ constexpr DType component_of(DType type) {
 struct TermCast {
   DType from, to;
   int bytes;  // of `from`
-  bool skip_nan;
+  bool skip_nan, drop_sign;
 
   // For complex types, the cast of one part.
   static TermCast of(const ReduceProblem& problem) {
     const DType from = component_of(problem.in_type);
     return {from, component_of(problem.out_type), size_of(from),
-            problem.reduction == Reduction::Nansum};
+            problem.reduction == Reduction::Nansum, problem.reduction == Reduction::AbsSum};
   }
+
+  // Whether a term may differ from its element although the types are the same.
+  TORCHOPS_INLINE bool alters_terms() const { return skip_nan || drop_sign; }
 
   // For a floating-point `to`, whose every value a double holds. As in c10, the way to a 16-bit
   // type leads through float.
@@ -54,6 +57,7 @@ struct TermCast {
     if (is_floating(from)) {
       value = floating_value(bits);
       if (skip_nan && value != value) return 0;
+      if (drop_sign) value = fabs(value);
       if (from == to || to == DType::Float64) return value;
       value = static_cast<float>(value);
     } else if (from == DType::UInt64) {
@@ -88,6 +92,7 @@ struct TermCast {
   }
 
   TORCHOPS_INLINE int64_t integer_value(uint64_t bits) const {
+    if (from == DType::Bool) return bits != 0 ? 1 : 0;  // Any byte but 0 is true.
     const int unused = is_signed_integer(from) ? 64 - 8 * bytes : 0;
     return static_cast<int64_t>(bits << unused) >> unused;
   }

@@ -43,8 +43,9 @@ TORCHOPS_INLINE void prefetch_row(const void* row, int64_t bytes) {
   for (int64_t i = 0; i < lesser(bytes, 16 * kLine); i += kLine) __builtin_prefetch(first + i);
 }
 
-// A view. Lane is an aggregate of one to three members of the type Lane::Word. With kPacked, the
-// words of a lane lie together instead, which suits lanes that are visited at random.
+// A view. Lane is an aggregate of one to three members of the type Lane::Word, or of two pairs of
+// them and a fifth. With kPacked, the words of a lane lie together instead, which suits lanes that
+// are visited at random.
 template <typename Lane, bool kPacked = false>
 struct Lanes {
   using Word = typename Lane::Word;
@@ -68,8 +69,10 @@ struct Lanes {
       return {word(i, 0)};
     } else if constexpr (kWords == 2) {
       return {word(i, 0), word(i, 1)};
-    } else {
+    } else if constexpr (kWords == 3) {
       return {word(i, 0), word(i, 1), word(i, 2)};
+    } else {
+      return {{word(i, 0), word(i, 1)}, {word(i, 2), word(i, 3)}, word(i, 4)};
     }
   }
 
@@ -81,11 +84,18 @@ struct Lanes {
       const auto [first, second] = lane;
       word(i, 0) = first;
       word(i, 1) = second;
-    } else {
+    } else if constexpr (kWords == 3) {
       const auto [first, second, third] = lane;
       word(i, 0) = first;
       word(i, 1) = second;
       word(i, 2) = third;
+    } else {
+      const auto [first, second, third] = lane;
+      word(i, 0) = first.high;
+      word(i, 1) = first.low;
+      word(i, 2) = second.high;
+      word(i, 3) = second.low;
+      word(i, 4) = third;
     }
   }
 

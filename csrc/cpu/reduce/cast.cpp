@@ -34,7 +34,7 @@ TORCHOPS_INLINE Term widened(Source value) {
 
 // For a cast that changes no value.
 template <typename Source, typename Term>
-TORCHOPS_VECTORIZED void widen(const Source* source, int64_t stride, int64_t count, bool skip_nan,
+TORCHOPS_VECTORIZED void widen(const Source* source, int64_t stride, int64_t count, TermCast cast,
                                Term* __restrict terms) {
   int64_t done = 0;
 #ifdef __x86_64__
@@ -48,7 +48,10 @@ TORCHOPS_VECTORIZED void widen(const Source* source, int64_t stride, int64_t cou
   } else {
     for (int64_t i = 0; i < count; ++i) terms[i] = widened<Term>(source[i * stride]);
   }
-  if (!skip_nan) return;
+  if (cast.drop_sign) {
+    for (int64_t i = 0; i < count; ++i) terms[i] = std::fabs(terms[i]);
+  }
+  if (!cast.skip_nan) return;
   for (int64_t i = 0; i < count; ++i) terms[i] = std::isnan(terms[i]) ? 0 : terms[i];
 }
 
@@ -62,7 +65,7 @@ void cast_real_terms(TermCast cast, const void* source, int64_t stride, int64_t 
   if (is_floating(cast.from) && (cast.from == cast.to || cast.bytes < size_of(cast.to))) {
     return visit_float(cast.from, [&]<typename Source>(Source) {
       if constexpr (sizeof(Source) <= sizeof(Term)) {
-        widen(static_cast<const Source*>(source), stride, count, cast.skip_nan, terms);
+        widen(static_cast<const Source*>(source), stride, count, cast, terms);
       }
     });
   }

@@ -13,7 +13,9 @@ TORCHOPS_INLINE Bits largest_key(const ExtremeKeys<Bits>& keys, const Bits* data
   Bits largest = 0;
   if (!ordering.is_float()) {
     for (int64_t i = 0; i < count; ++i) {
-      largest = greater<Bits>(largest, (data[i] & keys.mask) ^ ordering.flip);
+      const Bits key =
+          sizeof(Bits) == 1 ? keys.key(data[i]) : (data[i] & keys.mask) ^ ordering.flip;
+      largest = greater(largest, key);
     }
     return largest;
   }
@@ -134,7 +136,8 @@ struct ArgExtreme {
       const Bits value = keys.ordering.value(largest);
       Bits to_end = length;
       for (int64_t i = 0; i < static_cast<int64_t>(length); ++i, --to_end) {
-        remaining = greater<Bits>(remaining, to_end & -static_cast<Bits>(chunk[i] == value));
+        const bool matches = sizeof(Bits) == 1 ? keys.key(chunk[i]) == largest : chunk[i] == value;
+        remaining = greater<Bits>(remaining, to_end & -static_cast<Bits>(matches));
       }
     }
     return {largest, static_cast<uint64_t>(position + start) + length - remaining};
@@ -152,7 +155,8 @@ struct ArgExtreme {
     }
     for (int64_t i = 0; i < tile.width; ++i) {
       const auto position = static_cast<int64_t>(lanes.load(i).position);
-      values[i * across.out_stride] = in[i * across.stride + position * stride];
+      const Bits value = in[i * across.stride + position * stride];
+      values[i * across.out_stride] = keys.is_bool ? lesser<Bits>(value, 1) : value;
       positions[i * across.out_stride] = position;
     }
   }

@@ -7,12 +7,20 @@
 //   merge(lane, other)                  in any order
 //   finish(tiling, tile, lanes)         stores the tile's results
 // If its Lane has a `position`, that is the winning term's.
+//
+// A statistic measures each output's terms from a shift, which its Lane carries. It has
+//   empty_lane(problem, offsets)        an output's identity, as lane.emptied() is
+//   add_run(lane, data, count)          in place of reduce_run
+//   kTermsPerRound                      optional: the most terms to add before a merge
 #pragma once
 
 #include "cpu/common/lanes.h"
 #include "cpu/reduce/tiles.h"
 
 namespace torchops::cpu {
+
+template <typename Lane>
+concept Shifted = requires(Lane lane) { lane.emptied(); };
 
 // Lanes on the stack, uninitialized.
 template <typename Lane>
@@ -25,6 +33,26 @@ struct TileLanes {
     lanes.fill(count, Lane{});
     return lanes;
   }
+
+  // The identity of each of `width` lanes, `copies` times over.
+  Lanes<Lane> cleared_like(Lanes<Lane> others, int64_t width, int64_t copies) {
+    const Lanes<Lane> lanes = cleared(width * copies);
+    if constexpr (Shifted<Lane>) {
+      for (int64_t i = 0; i < width * copies; ++i) lanes.store(i, others.load(i % width).emptied());
+    }
+    return lanes;
+  }
+
+  template <typename Reducer>
+  Lanes<Lane> cleared_for(const Tiling& tiling, const Reducer& reducer, const Tile& tile) {
+    const Lanes<Lane> lanes = cleared(tile.width);
+    if constexpr (Shifted<Lane>) {
+      for (int64_t i = 0; i < tile.width; ++i) {
+        lanes.store(i, reducer.empty_lane(tiling.problem, tiling.offsets_of(tile, i)));
+      }
+    }
+    return lanes;
+  }
 };
 
 template <typename Reducer, typename Lane = typename Reducer::Lane>
@@ -32,8 +60,12 @@ TORCHOPS_WIDE_LANE_KERNEL void add_rows(const Reducer reducer, Lanes<Lane> lanes
                                         const Block<typename Reducer::Element> block) {
   for (int64_t i = 0; i < block.outputs; ++i) {
     Lane lane = lanes.load(i);
-    reducer.merge(
-        lane, reducer.reduce_run(block.data + i * block.stride, block.terms, block.first_position));
+    const auto* run = block.data + i * block.stride;
+    if constexpr (Shifted<Lane>) {
+      reducer.add_run(lane, run, block.terms);
+    } else {
+      reducer.merge(lane, reducer.reduce_run(run, block.terms, block.first_position));
+    }
     lanes.store(i, lane);
   }
 }
@@ -95,7 +127,7 @@ void add_any_columns(const Reducer& reducer, Lanes<Lane> lanes, Block<Element> b
   const int64_t folded_terms = block.terms / kFold;
   if (width * kFold <= kMaxTileWidth && block.stride == width && folded_terms >= kMinFoldedTerms) {
     TileLanes<Lane> memory;
-    const Lanes<Lane> folded = memory.cleared(width * kFold);
+    const Lanes<Lane> folded = memory.cleared_like(lanes, width, kFold);
     add_columns(reducer, folded, {block.data, width * kFold, folded_terms, width * kFold, 0});
     if constexpr (requires(Lane lane) { lane.position; }) {
       for (int64_t i = 0; i < width * kFold; ++i) {
@@ -118,6 +150,18 @@ template <typename Reducer, typename Lane>
 void add_terms(const Tiling& tiling, const Reducer& reducer, const Tile& tile, Range terms,
                bool casts, Lanes<Lane> lanes) {
   using Element = typename Reducer::Element;
+  if constexpr (requires { Reducer::kTermsPerRound; }) {
+    if (terms.size() > Reducer::kTermsPerRound) {
+      TileLanes<Lane> memory;
+      for (int64_t begin = terms.begin; begin < terms.end; begin += Reducer::kTermsPerRound) {
+        const Lanes<Lane> round = memory.cleared_like(lanes, tile.width, 1);
+        const Range part{begin, lesser(begin + Reducer::kTermsPerRound, terms.end)};
+        add_terms(tiling, reducer, tile, part, casts, round);
+        merge_lanes(reducer, lanes, round, tile.width);
+      }
+      return;
+    }
+  }
   tiling.for_each_block<Element>(tile, terms, casts, [&](int64_t first, Block<Element> block) {
     [[maybe_unused]] const typename Reducer::Arithmetic arithmetic{};
     if (tiling.plan.along_rows) return add_rows(reducer, lanes.from(first), block);
@@ -142,7 +186,7 @@ void run_reducer(const Tiling& tiling, const Reducer& reducer, bool casts) {
       TileLanes<Lane> memory;
       for (int64_t number = 0; number < tiling.tiles(); ++number) {
         const Tile tile = tiling.tile(number);
-        const Lanes<Lane> lanes = memory.cleared(tile.width);
+        const Lanes<Lane> lanes = memory.cleared_for(tiling, reducer, tile);
         add_terms(tiling, reducer, tile, share_of(terms, splits, split), casts, lanes);
         for (int64_t i = 0; i < tile.width; ++i) partials_of(split, tile).store(i, lanes.load(i));
       }
@@ -154,7 +198,7 @@ void run_reducer(const Tiling& tiling, const Reducer& reducer, bool casts) {
     TileLanes<Lane> memory;
     for (int64_t number = begin; number < end; ++number) {
       const Tile tile = tiling.tile(number);
-      const Lanes<Lane> lanes = memory.cleared(tile.width);
+      const Lanes<Lane> lanes = memory.cleared_for(tiling, reducer, tile);
       if (splits == 1) {
         add_terms(tiling, reducer, tile, {0, terms}, casts, lanes);
       } else {

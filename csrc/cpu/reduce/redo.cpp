@@ -69,7 +69,7 @@ class TileTerms {
 
   const Term* read(int64_t offset, int64_t stride, int64_t count) {
     const TermCast& cast = tiling_.cast;
-    if (stride == 1 && cast.from == cast.to && cast.bytes == sizeof(Term) && !cast.skip_nan) {
+    if (stride == 1 && cast.from == cast.to && cast.bytes == sizeof(Term) && !cast.alters_terms()) {
       return static_cast<const Term*>(address(offset));
     }
     cast_terms(cast, address(offset), stride, count, buffer_);

@@ -7,6 +7,7 @@ namespace torchops::cpu {
 void reduce(const ReduceProblem& problem, const ReducePlan& plan) {
   const Tiling tiling(problem, plan);
   if (is_sum(problem.reduction)) return reduce_sum(tiling);
+  if (is_statistic(problem.reduction)) return reduce_statistic(tiling);
   if (problem.reduction == Reduction::Prod) return reduce_product(tiling);
   reduce_extreme(tiling);
 }

@@ -20,6 +20,7 @@ struct ReducePlan {
 // Prod, which has only product_tree.
 ReducePlan plan_reduce(const ReduceProblem& problem, std::string_view forced);
 
+// For LogSumExp, `out` must hold the maxima.
 void reduce(const ReduceProblem& problem, const ReducePlan& plan);
 
 }  // namespace torchops::cpu

@@ -139,8 +139,10 @@ struct IntegerSum {
   };
 
   Bits bias;
+  bool is_bool;  // Any byte but 0 is true.
 
   TORCHOPS_INLINE void add(Lane& lane, Bits element, int64_t) const {
+    if constexpr (sizeof(Bits) == 1) element = lesser<Bits>(element, is_bool ? 1 : UINT8_MAX);
     lane.sum += static_cast<Bits>(element ^ bias);
   }
 
@@ -168,14 +170,14 @@ struct IntegerSum {
 void reduce_sum(const Tiling& tiling) {
   const ReduceProblem& problem = tiling.problem;
   const auto differs_from = [&](DType element) {
-    return problem.in_type != element || problem.out_type != element || tiling.cast.skip_nan;
+    return problem.in_type != element || problem.out_type != element || tiling.cast.alters_terms();
   };
   if (problem.out_type == DType::Float64) {
     return run_reducer(tiling, DoubleSum{}, differs_from(DType::Float64));
   }
   const bool keeps_values =
       problem.out_type == DType::BFloat16 || problem.out_type == DType::Float32;
-  if (problem.in_type == DType::BFloat16 && keeps_values && !tiling.cast.skip_nan) {
+  if (problem.in_type == DType::BFloat16 && keeps_values && !tiling.cast.alters_terms()) {
     return run_reducer(tiling, FloatSum<BFloat16>{}, /*casts=*/false);
   }
   if (is_floating(problem.out_type)) {
@@ -184,7 +186,7 @@ void reduce_sum(const Tiling& tiling) {
   const bool casts = needs_cast(problem);
   visit_bits(casts ? DType::UInt64 : problem.in_type, [&]<typename Bits>(Bits) {
     const Bits bias = is_signed_integer(problem.in_type) ? Bits{1} << (8 * sizeof(Bits) - 1) : 0;
-    run_reducer(tiling, IntegerSum<Bits>{bias}, casts);
+    run_reducer(tiling, IntegerSum<Bits>{bias, problem.in_type == DType::Bool}, casts);
   });
 }
 

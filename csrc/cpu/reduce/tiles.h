@@ -13,7 +13,7 @@ namespace torchops::cpu {
 inline constexpr int64_t kMaxTileWidth = 1024;
 // A cache line of float32 factors.
 inline constexpr int64_t kProductTileWidth = 16;
-inline constexpr int64_t kMaxLaneBytes = 24;
+inline constexpr int64_t kMaxLaneBytes = 40;
 
 struct Tile {
   Offsets offsets;  // of its first output
@@ -49,6 +49,12 @@ class Tiling {
     const int64_t start = number % tiles_per_line_ * plan.tile_width;
     const int64_t first = number / tiles_per_line_ * line + start;
     return {problem.kept.locate(first), first, lesser(plan.tile_width, line - start)};
+  }
+
+  Offsets offsets_of(const Tile& tile, int64_t output) const {
+    const Axis& across = problem.kept[0];
+    return {tile.offsets.in + output * across.stride,
+            tile.offsets.out + output * across.out_stride};
   }
 
   // Calls visit(offset from an output's first term, first position, count) for each part of
@@ -123,6 +129,7 @@ class Tiling {
 
 void reduce_sum(const Tiling& tiling);
 void reduce_extreme(const Tiling& tiling);
+void reduce_statistic(const Tiling& tiling);
 void reduce_product(const Tiling& tiling);
 
 }  // namespace torchops::cpu

@@ -79,7 +79,7 @@ template <typename T>
 void add_widened_block(const ScatterProblem& problem, const int64_t* keys, Range block,
                        Lanes<UpwardLane, true> lanes) {
   constexpr int64_t kColumns = 16;
-  const TermCast cast{problem.dtype, DType::Float32, sizeof(T), false};
+  const TermCast cast{problem.dtype, DType::Float32, sizeof(T), false, false};
   const Rows& src = problem.src;
   const int64_t width = problem.width;
   alignas(64) float terms[kKeyBlock * kColumns];

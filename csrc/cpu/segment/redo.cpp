@@ -82,7 +82,7 @@ class GroupRedo {
   // In place, the proved columns of `self` hold results by now; their sums here go unused.
   void sum_in_bands(const TargetRun<T>& run, BitsOf<T>* results) const {
     const int64_t column = column_of(run.first);
-    const TermCast cast{problem_.dtype, DType::Float32, sizeof(T), false};
+    const TermCast cast{problem_.dtype, DType::Float32, sizeof(T), false, false};
     BandedSums total;
     total.set_to_sum_of(workers_, [&](BandedSums& sums, int worker) {
       const auto add_row = [&](const T* row, int64_t stride) {

@@ -72,8 +72,7 @@ struct Extreme : ReducerBase<Bits> {
 
   ExtremeKeys<Bits> keys;
 
-  explicit Extreme(const ReduceJob& job)
-      : keys(ExtremeKeys<Bits>::of(job.problem.reduction, job.problem.in_type)) {}
+  Extreme(Reduction reduction, DType type) : keys(ExtremeKeys<Bits>::of(reduction, type)) {}
 
   __device__ void add(State& state, Bits element, int) const { merge(state, keys.key(element)); }
 
@@ -146,6 +145,7 @@ struct ArgExtreme : ReducerBase<Bits> {
 
   // Keeps the position of the pack. Packs are disjoint, so that orders them as well.
   __device__ void add_pack(State& state, Pack pack, unsigned position) const {
+    if (sizeof(Bits) == 1 && keys.is_bool) pack = as_truths(pack);
     const Bits key = keys.with_equal_zeros(largest_key(keys.ordering, pack, Ordering<Bits>::kAll));
     if (key > state.key) state = {key, position};
   }

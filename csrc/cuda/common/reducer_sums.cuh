@@ -1,4 +1,4 @@
-// The reducers of Sum, Nansum and Mean.
+// The reducers of Sum, Nansum, AbsSum and Mean.
 #pragma once
 
 #include "core/numeric/reciprocal_mean.h"
@@ -18,7 +18,9 @@ template <typename Source, typename Wide>
 struct FloatSum : ReducerBase<Source> {
   using Base = ReducerBase<Source>;
   using State = BoundedSum<Wide>;
-  static constexpr int kRedoBytes = sizeof(RedoMemory<Wide>);
+  template <typename T>
+  using Exact = ExactSum<T>;
+  static constexpr int kRedoBytes = sizeof(RedoMemory<Exact<Wide>>);
 
   TermCast cast;
 
@@ -28,24 +30,26 @@ struct FloatSum : ReducerBase<Source> {
     if constexpr (Base::kCasts) {
       state.add_double(cast_to_real(cast, element.bits));
     } else if constexpr (std::is_same_v<Source, double>) {
-      state.add_double(cast.skip_nan && element != element ? 0.0 : element);
+      state.add_double(altered(element));
     } else {
-      const float term = to_float(element);
-      state.add_double(cast.skip_nan && term != term ? 0.0F : term);
+      state.add_double(altered(to_float(element)));
     }
   }
 
   // One test for several elements, in place of the one in add().
   template <int kCount>
-  __device__ void zero_skipped(Source (&elements)[kCount]) const {
-    if (!cast.skip_nan) return;
+  __device__ void alter(Source (&elements)[kCount]) const {
+    if (!cast.alters_terms()) return;
     asm volatile("");  // keeps the branch
-    for (Source& element : elements) element = is_nan(element) ? Source{} : element;
+    const BitsOf<Source> kept = cast.drop_sign ? Format<Source>::kMagnitude : ~BitsOf<Source>{0};
+    for (Source& element : elements) {
+      element = from_bits<Source>(cast.skip_nan && is_nan(element) ? 0 : to_bits(element) & kept);
+    }
   }
 
   __device__ void add_pack(State& state, Pack pack, int) const {
     auto elements = bit_cast<typename Base::PackElements>(pack);
-    zero_skipped(elements.at);
+    alter(elements.at);
     for (const Source element : elements.at) state.add_double(to_double(element));
   }
 
@@ -81,6 +85,12 @@ struct FloatSum : ReducerBase<Source> {
   }
 
  private:
+  template <typename Term>
+  __device__ Term altered(Term term) const {
+    if (cast.skip_nan && term != term) return 0;
+    return cast.drop_sign ? fabs(term) : term;
+  }
+
   template <typename T>
   __device__ static BoundedSum<T> as(State state) {
     return bit_cast<BoundedSum<T>>(state);
@@ -105,12 +115,14 @@ struct IntegerSum : ReducerBase<Bits> {
     if constexpr (Base::kCasts) {
       state += cast.to_integer(element.bits);
     } else {
+      if (sizeof(Bits) == 1 && cast.from == DType::Bool) element = element != 0;
       state += element ^ bias;
     }
   }
 
   __device__ void add_pack(State& state, Pack pack, int) const {
     if constexpr (sizeof(Bits) < 4) {
+      if (sizeof(Bits) == 1 && cast.from == DType::Bool) pack = as_truths(pack);
       const uint32_t biases = bias * kEach<Bits>;
       uint32_t total = 0;
       for (const uint32_t word : {pack.x, pack.y, pack.z, pack.w}) {

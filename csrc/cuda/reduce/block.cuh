@@ -15,6 +15,10 @@ inline constexpr int kBriefBlocksPerMultiprocessor = 5;
 inline constexpr int kBriefBlocksPerMultiprocessor = kReduceBlocksPerMultiprocessor;
 #endif
 
+// What redoes a reducer's unproved results of type T.
+template <typename Reducer, typename T>
+using ExactOf = typename Reducer::template Exact<T>;
+
 // Shared memory for kBytes of a kernel's own and, once those are done with, for the exact redo.
 template <typename Reducer, size_t kBytes>
 struct alignas(kPackBytes) BlockMemory {
@@ -68,6 +72,15 @@ struct Share {
   }
 };
 
+// Readies the state of an output.
+template <typename Reducer>
+__device__ void set_shift(const ReduceJob& job, const Reducer& reducer,
+                          typename Reducer::State& state, int64_t output) {
+  if constexpr (Reducer::kShifts) {
+    state.set_shift(reducer.shift_of(job, job.problem.kept.locate(output)));
+  }
+}
+
 // By a whole warp. Every aligned group of `lanes` lanes, a power of two, gets its merged state.
 template <typename Reducer, typename State>
 __device__ void merge_in_warp(const Reducer& reducer, State& state, int lanes) {
@@ -101,8 +114,8 @@ __device__ void merge_in_block(const Reducer& reducer, State (&states)[kStates],
 template <typename Reducer, typename State, typename Element, int kCount>
 __device__ void add_across(const Reducer& reducer, State (&states)[kCount],
                            Element (&elements)[kCount], int position) {
-  if constexpr (kCount > 1 && Reducer::kRedoBytes > 0) {
-    reducer.zero_skipped(elements);
+  if constexpr (kCount > 1 && requires { reducer.alter(elements); }) {
+    reducer.alter(elements);
     for (int i = 0; i < kCount; ++i) states[i].add_double(to_double(elements[i]));
   } else {
     for (int i = 0; i < kCount; ++i) reducer.add(states[i], elements[i], position);
@@ -125,7 +138,8 @@ __device__ void redo_if_unproved(const ReduceJob& job, const Reducer& reducer, b
                                  void* shared) {
   if constexpr (Reducer::kRedoBytes > 0) {
     if (__syncthreads_and(proved)) return;
-    reducer.visit_output([&]<typename T>(T) { redo_block_outputs<T>(job, shared); });
+    reducer.visit_output(
+        [&]<typename T>(T) { redo_block_outputs<ExactOf<Reducer, T>>(job, shared); });
   }
 }
 

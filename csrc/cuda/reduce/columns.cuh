@@ -129,6 +129,10 @@ __global__ __launch_bounds__(kReduceThreads, kReduceBlocksPerMultiprocessor) voi
   const ReduceGrid& grid = job.grid;
   State states[kColumns]{};
   const Share<kColumns> start(job);
+  if (Reducer::kShifts && start.active) {
+#pragma unroll
+    for (int c = 0; c < kColumns; ++c) set_shift(job, reducer, states[c], start.output + c);
+  }
   start.for_each_run(job, [&](int64_t offset, int count) {
     const int64_t bytes = Reducer::kCasts ? job.cast.bytes : sizeof(typename Reducer::Element);
     const int64_t stride = job.problem.reduced[0].stride;

@@ -26,7 +26,7 @@ struct ReduceJob {
 
   // With splits only.
   void* partials = nullptr;  // a State for each split and output
-  void* pending = nullptr;   // an ExactSum for each output, if a later launch redoes the unproved
+  void* pending = nullptr;   // an exact sum for each output, if a later launch redoes the unproved
   int stream_slot = -1;      // of the arrival counters, if a tile's last block merges
   ThreadCount merge_width{};
   int merge_lanes = 1;
@@ -61,6 +61,10 @@ void reduce_columns(const ReduceJob& job, const Context& context);
 void reduce_strided(const ReduceJob& job, const Context& context);
 void merge_splits(const ReduceJob& job, const Context& context);
 void redo_splits(const ReduceJob& job, const Context& context);
+// Each makes all the launches of its reductions, for terms of type T.
+template <typename T>
+void reduce_spread(const ReduceJob& job, ReduceKernel kernel, const Context& context);
+void reduce_logsumexp(const ReduceJob& job, ReduceKernel kernel, const Context& context);
 void reduce_product(const ReduceProblem& problem, const ReducePlan& plan, void* scratch,
                     const Context& context);
 

@@ -16,9 +16,9 @@ inline constexpr size_t kMergeBytes = kReduceThreads * sizeof(typename Reducer::
 
 template <typename Reducer, typename State = typename Reducer::State>
 __device__ void store_partial(const ReduceJob& job, int64_t output, State state) {
-  static_assert(
-      sizeof(State) <= sizeof(BoundedSum<float>) || std::is_same_v<State, BoundedSum<double>>,
-      "the planner sizes the partial results");
+  static_assert(sizeof(State) <= sizeof(BoundedSum<float>) ||
+                    std::is_same_v<State, BoundedSum<double>> || Reducer::kShifts,
+                "the planner sizes the partial results");
   if constexpr (Reducer::kHasPosition) state.position += job.first_position();
   const int64_t split = blockIdx.z * gridDim.y + blockIdx.y;
   static_cast<State*>(job.partials)[split * job.problem.outputs + output] = state;
@@ -59,13 +59,13 @@ __device__ bool merge_outputs(const ReduceJob& job, const Reducer& reducer, int6
     for (const State& partial : batch) reducer.merge(states[0], partial);
   }
   merge_in_block(reducer, states, lane, lanes, job.merge_width.count, shared);
-  if (lane != 0 || store_result(job, reducer, job.problem.kept.locate(output), states[0])) {
-    return true;
-  }
+  if (lane != 0) return true;
+  set_shift(job, reducer, states[0], output);
+  if (store_result(job, reducer, job.problem.kept.locate(output), states[0])) return true;
   if constexpr (Reducer::kRedoBytes > 0) {
     if (job.pending == nullptr) return false;
     reducer.visit_output(
-        [&]<typename T>(T) { static_cast<ExactSum<T>*>(job.pending)[output] = {}; });
+        [&]<typename T>(T) { static_cast<ExactOf<Reducer, T>*>(job.pending)[output] = {}; });
   }
   return true;
 }

@@ -7,7 +7,8 @@
 #include <optional>
 
 #include "core/numeric/bounded_sum.h"
-#include "core/numeric/exact_sum.h"
+#include "core/numeric/exact_moments.h"
+#include "core/numeric/exp_sum.h"
 #include "cuda/reduce/strategies.h"
 
 namespace torchops {
@@ -122,6 +123,17 @@ int64_t ceil_power_of_two(int64_t n) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(n)));
 }
 
+// Of a partial result, and of an exact accumulator if results need a proof.
+template <typename Wide>
+std::pair<int64_t, int64_t> accumulator_bytes(const ReduceProblem& problem) {
+  if (problem.reduction == Reduction::LogSumExp) return {sizeof(ExpSum<Wide>), 0};
+  if (is_statistic(problem.reduction)) return {sizeof(Moments<Wide>), sizeof(ExactMoments<Wide>)};
+  if (is_sum(problem.reduction) && is_floating(problem.out_type)) {
+    return {sizeof(BoundedSum<Wide>), sizeof(ExactSum<Wide>)};
+  }
+  return {sizeof(BoundedSum<float>), 0};  // No other partial result is larger.
+}
+
 class Planner {
  public:
   Planner(const ReduceProblem& problem, DeviceLimits limits, std::string_view forced)
@@ -225,7 +237,8 @@ class Planner {
     const bool narrow = !problem_.is_along_rows() && problem_.kept[0].size < kWarpLanes &&
                         problem_.outputs >= kNarrowShortColumnsMinOutputs;
     int64_t most_terms = narrow ? kNarrowShortColumnsMaxTerms : kShortColumnsMaxTerms;
-    if (is_sum(problem_.reduction) && problem_.out_type == DType::Float64) {
+    const bool adds = is_sum(problem_.reduction) || is_statistic(problem_.reduction);
+    if (adds && problem_.out_type == DType::Float64) {
       most_terms = kDoubleShortColumnsMaxTerms;
     }
     return can_run(ShortColumns) && problem_.terms <= most_terms ? ShortColumns : Strided;
@@ -366,13 +379,13 @@ class Planner {
       return candidate.kernel == plan_.kernel && candidate.split == (splits > 1);
     });
     plan_.summary = {strategy->name, 1, 0};
+    const bool has_whole_rows = splits == 1 && plan_.kernel <= ReduceKernel::Rows;
+    plan_.reads_maxima = problem_.reduction == Reduction::LogSumExp && !has_whole_rows;
     if (splits == 1) return;
-    const bool needs_proof = is_sum(problem_.reduction) && is_floating(problem_.out_type);
-    const bool is_double = needs_proof && problem_.out_type == DType::Float64;
-    // No other partial result is larger than an interval.
-    const int64_t partial_bytes =
-        is_double ? sizeof(BoundedSum<double>) : sizeof(BoundedSum<float>);
-    const int64_t exact_bytes = is_double ? sizeof(ExactSum<double>) : sizeof(ExactSum<float>);
+    const auto [partial_bytes, exact_bytes] = problem_.out_type == DType::Float64
+                                                  ? accumulator_bytes<double>(problem_)
+                                                  : accumulator_bytes<float>(problem_);
+    const bool needs_proof = exact_bytes > 0;
     plan_.pending_offset = round_up(splits * problem_.outputs * partial_bytes, kScratchAlignment);
     plan_.needs_proof = needs_proof;
     plan_.last_block_merges =
@@ -381,8 +394,7 @@ class Planner {
         plan_.last_block_merges && problem_.terms * tile_outputs() <= kLastBlockMaxRedoTerms;
     if (!plan_.last_block_merges) ++plan_.summary.launches;
     if (needs_proof && !plan_.last_block_redoes) ++plan_.summary.launches;
-    plan_.summary.scratch_bytes =
-        plan_.pending_offset + (needs_proof ? problem_.outputs * exact_bytes : 0);
+    plan_.summary.scratch_bytes = plan_.pending_offset + problem_.outputs * exact_bytes;
   }
 
   // Each pass leaves its chunks' products as the rows of the next.

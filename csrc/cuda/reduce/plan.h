@@ -89,11 +89,12 @@ struct ReducePlan {
   int run_axis = 0;  // the reduced axis to swap with the innermost
   bool takes_words = false;
   ReduceGrid grid;
-  bool needs_proof = false;  // a floating-point sum
+  bool needs_proof = false;   // a floating-point sum, Var, Std or Norm
+  bool reads_maxima = false;  // a LogSumExp that needs them in `out`, from an earlier Amax
   // What the last block of a split tile does in place of a further launch.
   bool last_block_merges = false, last_block_redoes = false;
-  // With splits, scratch holds a partial result for each split and output. From this offset, for
-  // a floating-point sum, it holds an exact accumulator for each output.
+  // With splits, scratch holds a partial result for each split and output. From this offset, where
+  // results need a proof, it holds an exact accumulator for each output.
   int64_t pending_offset = 0;
   ProductPass passes[kMaxProductPasses]{};  // summary.launches of them
 };

@@ -1,10 +1,13 @@
-// Redoes, with ExactSum, the float sums that were stored as kUnprovedBits.
+// Redoes the results that were stored as kUnprovedBits. Sum is the exact accumulator: an ExactSum
+// or ExactMoments, of the results' type.
 //
 // A short output is redone by one thread. For longer ones a block takes several at a time: each
 // lane of a warp owns one slot of a table in shared memory, so that no two lanes meet in a bank,
 // and the warps share the slots through atomics. Fewer outputs get more slots each, so one huge
 // row keeps the whole block busy.
 #pragma once
+
+#include <utility>
 
 #include "core/numeric/exact_sum.h"
 #include "cuda/reduce/job.cuh"
@@ -17,23 +20,45 @@ inline constexpr int64_t kRedoAloneMaxTerms = 256;
 inline constexpr int64_t kRedoLongRowTerms = 1024;
 inline constexpr int kRedoLongRows = 4;
 
-// Counts half digits, because only 32-bit atomics are native in shared memory.
+template <template <typename> typename Sum, typename T>
+T term_of(const Sum<T>&);
+
+template <typename Sum>
+using TermOf = decltype(term_of(std::declval<Sum>()));
+
 template <typename T>
+__device__ T exact_result(const ReduceJob& job, ExactSum<T>& sum) {
+  return sum.round(job.divisor());
+}
+
+// Counts half digits, because only 32-bit atomics are native in shared memory.
+template <typename Sum, typename T = TermOf<Sum>>
 struct DigitTable {
   static constexpr int kHalfBits = kDigitBits / 2;
-  static constexpr int kHalves = 2 * ExactSum<T>::kLimbs;
+  static constexpr int kHalves = 2 * Sum::kLimbs;
+  // The moments of float64 would not fit with a slot for each lane.
+  static constexpr int kLanesPerSlot = Sum::kLimbs > ExactSum<double>::kLimbs ? 2 : 1;
+  static constexpr int kSlots = kWarp / kLanesPerSlot;
   // Each term moves a counter by less than 2^16.
   static constexpr int64_t kTermsPerSlot = 1 << 15;
 
-  int halves[kHalves][kWarp];
+  int halves[kHalves][kSlots];
 
   __device__ void clear() {
-    for (unsigned i = threadIdx.x; i < kHalves * kWarp; i += kReduceThreads) {
-      halves[i / kWarp][i % kWarp] = 0;
+    for (unsigned i = threadIdx.x; i < kHalves * kSlots; i += kReduceThreads) {
+      halves[i / kSlots][i % kSlots] = 0;
     }
   }
 
-  __device__ void add_finite(int slot, T term) {
+  __device__ void add_finite(int slot, T term)
+    requires(!std::is_same_v<Sum, ExactSum<T>>)
+  {
+    Sum::for_each_digit(term, [&](int limb, int64_t digit) { add_digit(slot, limb, digit); });
+  }
+
+  __device__ void add_finite(int slot, T term)
+    requires(std::is_same_v<Sum, ExactSum<T>>)
+  {
     const Digits<T> digits(term);
     add_digit(slot, digits.limb, digits.low);
     if constexpr (sizeof(T) == 8) {
@@ -65,20 +90,23 @@ struct DigitTable {
 };
 
 // The sums are in shared memory too: every store to a local array would go through to L2.
-template <typename T>
+template <typename Sum>
 union RedoMemory {
-  static constexpr int kAlone = sizeof(T) == 8 ? 32 : 128;
-  static constexpr int kTogether = sizeof(T) == 8 ? 8 : 32;
+  static constexpr bool kIsDouble = sizeof(TermOf<Sum>) == 8;
+  // Moments are three times the size of a sum.
+  static constexpr int kAlone =
+      (kIsDouble ? 32 : 128) / (std::is_same_v<Sum, ExactSum<TermOf<Sum>>> ? 1 : 2);
+  static constexpr int kTogether = kIsDouble ? 8 : 32;
 
   // An odd number of words, to spread neighbours over the banks.
   union Padded {
-    ExactSum<T> sum;
-    int64_t words[sizeof(ExactSum<T>) / sizeof(int64_t) | 1];
+    Sum sum;
+    int64_t words[sizeof(Sum) / sizeof(int64_t) | 1];
   };
 
   Padded alone[kAlone];
   struct {
-    DigitTable<T> table;
+    DigitTable<Sum> table;
     Padded sums[kTogether];
   } together;
 };
@@ -87,10 +115,11 @@ inline __device__ __noinline__ double cast_to_real(TermCast cast, uint64_t bits)
   return cast.to_real(bits);
 }
 
-// T is the output's type.
-template <typename T>
+template <typename Sum>
 class ExactRedo {
-  using Memory = RedoMemory<T>;
+  using T = TermOf<Sum>;
+  using Memory = RedoMemory<Sum>;
+  using Table = DigitTable<Sum>;
 
  public:
   __device__ ExactRedo(const ReduceJob& job, void* shared)
@@ -101,12 +130,12 @@ class ExactRedo {
     if (job_.problem.terms > kRedoAloneMaxTerms) {
       for (; first < end; first += kWarp) {
         sum_unproved(first, end, 0, job_.problem.terms,
-                     [&](int64_t output, ExactSum<T>& sum) { store(output, sum); });
+                     [&](int64_t output, Sum& sum) { store(output, sum); });
       }
       return;
     }
     if (threadIdx.x >= Memory::kAlone) return;
-    ExactSum<T>& sum = memory_.alone[threadIdx.x].sum;
+    Sum& sum = memory_.alone[threadIdx.x].sum;
     for (int64_t output = first + threadIdx.x; output < end; output += Memory::kAlone) {
       if (!is_unproved(output)) continue;
       sum = {};
@@ -125,19 +154,20 @@ class ExactRedo {
     const bool long_rows = job_.problem.is_along_rows() && job_.problem.terms >= kRedoLongRowTerms;
     while (waiting != 0) {
       const int members = lesser(__popc(waiting), long_rows ? kRedoLongRows : Memory::kTogether);
-      const int slots = kWarp / members;
-      const int member = lane / slots;
+      const int slots = Table::kSlots / members;
+      const int lanes = slots * Table::kLanesPerSlot;
+      const int member = lane / lanes;
       int64_t output = -1;
 #pragma unroll 1
       for (int i = 0; i < members; ++i, waiting &= waiting - 1) {
         if (i == member) output = first + __ffs(static_cast<int>(waiting)) - 1;
       }
-      const int part = static_cast<int>(threadIdx.x / kWarp) * slots + lane % slots;
+      const int part = static_cast<int>(threadIdx.x / kWarp) * lanes + lane % lanes;
       const bool owns = output >= 0 && part == 0;
-      ExactSum<T>& sum = memory_.together.sums[output >= 0 ? member : 0].sum;
-      DigitTable<T>& table = memory_.together.table;
+      Sum& sum = memory_.together.sums[output >= 0 ? member : 0].sum;
+      Table& table = memory_.together.table;
 
-      const int64_t round_terms = slots * DigitTable<T>::kTermsPerSlot;
+      const int64_t round_terms = slots * Table::kTermsPerSlot;
       for (int64_t start = first_term; start < end_term; start += round_terms) {
         if (owns && start == first_term) sum = {};
         if (owns && start != first_term) sum.carry();
@@ -146,8 +176,9 @@ class ExactRedo {
         uint32_t specials = 0;
         if (output >= 0) {
           for_each_term(output, start + part, lesser(start + round_terms, end_term),
-                        slots * (kReduceThreads / kWarp), [&](T term) {
-                          if (is_finite(term)) return table.add_finite(lane, term);
+                        lanes * (kReduceThreads / kWarp), [&](T term) {
+                          if (is_finite(term))
+                            return table.add_finite(lane / Table::kLanesPerSlot, term);
                           specials |= special_flag(term);
                         });
         }
@@ -161,8 +192,8 @@ class ExactRedo {
     }
   }
 
-  __device__ void store(int64_t output, ExactSum<T>& sum) const {
-    result(output) = to_bits(sum.round(job_.divisor()));
+  __device__ void store(int64_t output, Sum& sum) const {
+    result(output) = to_bits(exact_result(job_, sum));
   }
 
  private:
@@ -176,8 +207,7 @@ class ExactRedo {
 
   __device__ void flush(int members, int slots) {
     auto& [table, sums] = memory_.together;
-    for (int i = static_cast<int>(threadIdx.x); i < members * ExactSum<T>::kLimbs;
-         i += kReduceThreads) {
+    for (int i = static_cast<int>(threadIdx.x); i < members * Sum::kLimbs; i += kReduceThreads) {
       const int member = i % members;
       const int limb = i / members;
       sums[member].sum.limbs[limb] += table.limb_total(limb, member * slots, slots);
@@ -189,7 +219,7 @@ class ExactRedo {
   __device__ void take_batch(int64_t offset, int64_t jump, Take take) const {
     const TermCast cast = job_.cast;
     uint64_t bits[kCount];
-    if (cast.from == cast.to && !cast.skip_nan) {
+    if (cast.from == cast.to && !cast.alters_terms()) {
       const BitsOf<T>* terms = static_cast<const BitsOf<T>*>(job_.problem.in) + offset;
       // Threads on rows of their own would touch a cache line for each single term.
       if (kCount > 1 && jump == 1 && reinterpret_cast<uintptr_t>(terms) % kPackBytes == 0) {
@@ -234,10 +264,10 @@ class ExactRedo {
 };
 
 // Out of line, so that the rare path does not shape the code of the common one.
-template <typename T>
+template <typename Sum>
 __device__ __noinline__ void redo_block_outputs(const ReduceJob& job, void* shared) {
   __builtin_assume(__isShared(shared));
-  ExactRedo<T>(job, shared).redo_outputs(job.first_output(), job.end_output());
+  ExactRedo<Sum>(job, shared).redo_outputs(job.first_output(), job.end_output());
 }
 
 }  // namespace torchops::cuda

@@ -65,6 +65,11 @@ void reduce(const ReduceProblem& problem, const ReducePlan& plan, void* scratch,
   std::swap(job.problem.reduced.axes[0], job.problem.reduced.axes[plan.run_axis]);
   if (plan.grid.splits() > 1) prepare_splits(job, plan, scratch, context);
 
+  if (problem.reduction == Reduction::LogSumExp) return reduce_logsumexp(job, plan.kernel, context);
+  if (is_statistic(problem.reduction)) {
+    return visit_float(problem.in_type,
+                       [&]<typename T>(T) { reduce_spread<T>(job, plan.kernel, context); });
+  }
   if (plan.kernel == ReduceKernel::ShortRows) {
     reduce_short_rows(job, context);
   } else if (plan.kernel == ReduceKernel::Rows) {

@@ -12,7 +12,7 @@ void visit_bits_reducer(const ReduceJob& job, Visitor visitor) {
   visit_bits(job.problem.in_type, [&]<typename Bits>(Bits) {
     if (is_sum(job.problem.reduction)) return visitor(IntegerSum<Bits>(job));
     if (has_position(job.problem.reduction)) return visitor(ArgExtreme<Bits>(job));
-    visitor(Extreme<Bits>(job));
+    visitor(Extreme<Bits>(job.problem.reduction, job.problem.in_type));
   });
 }
 

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "ops/grouping/calls.h"
+#include "ops/reduce/reduce.h"
 
 namespace torchops::ops::grouped {
 namespace {
@@ -46,10 +47,7 @@ Tensor sums_of_pairs(const Tensor& own, const Tensor& other, TensorList groups, 
 }
 
 Tensor sum_exactly(const Tensor& terms, int64_t dim, OptionalType dtype = {}) {
-  static const auto op =
-      find_operator<Tensor(const Tensor&, at::IntArrayRef, std::string_view, bool, OptionalType)>(
-          "detops::reduce_axis");
-  return op.call(terms, {dim}, "sum", false, dtype);
+  return dispatch_reduce_axis(terms, {dim}, "sum", false, dtype);
 }
 
 Tensor score_gradient_autograd(c10::DispatchKeySet keys, const Tensor& grad, const Tensor& own,

@@ -13,7 +13,8 @@ using ValuesAndIndices = std::tuple<at::Tensor, at::Tensor>;
 const auto& reduce_axis_operator() {
   static const auto op =
       find_operator<at::Tensor(const at::Tensor&, at::IntArrayRef, std::string_view, bool,
-                               std::optional<at::ScalarType>)>("detops::reduce_axis");
+                               std::optional<at::ScalarType>, const at::Scalar&)>(
+          "detops::reduce_axis");
   return op;
 }
 
@@ -41,7 +42,7 @@ class ReducedDims {
   }
 
   at::Tensor reduce(const at::Tensor& terms, std::string_view name, bool keepdim = true) const {
-    return reduce_axis_operator().call(terms, dims_, name, keepdim, std::nullopt);
+    return dispatch_reduce_axis(terms, dims_, name, keepdim);
   }
 
   c10::SymInt count(c10::SymIntArrayRef sizes) const {
@@ -71,14 +72,42 @@ at::Tensor cast_terms(const at::Tensor& tensor, at::ScalarType type) {
   return (drops_imaginary ? at::real(tensor) : tensor).to(type);
 }
 
-// Saves the numbers (reduction, dim mask in two, input type, input sizes...), and the input and the
-// result where the formula needs them.
+// The derivative of a statistic by each term, in float32 or wider. A root that is 0 has none, and
+// gives 0 as PyTorch's does.
+at::Tensor statistic_slopes(const at::Tensor& self, const at::Tensor& reduced,
+                            const ReducedDims& dims, Reduction reduction, double correction) {
+  const at::ScalarType wide = at::promote_types(reduced.scalar_type(), at::kFloat);
+  const at::Tensor result = dims.restore(reduced, self.dim()).to(wide);
+  at::Tensor slopes = self.is_complex() ? self : self.to(reduced.scalar_type()).to(wide);
+  if (reduction == Reduction::LogSumExp) return (slopes - result).exp();
+  if (reduction != Reduction::Norm) {
+    const at::Tensor count =
+        at::scalar_tensor(dims.count(self.sym_sizes()), self.options().dtype(at::kDouble));
+    const at::Tensor degrees = (count - correction).clamp_min(0);
+    const at::Tensor divisor = (reduction == Reduction::Var ? degrees / 2 : degrees).to(wide);
+    slopes = (slopes - dims.reduce(slopes, "mean")) / divisor;
+    if (reduction == Reduction::Var) return slopes;
+  }
+  const at::Tensor is_zero = result == 0;
+  return at::where(is_zero, 0, slopes / at::where(is_zero, 1, result));
+}
+
+// A SymInt has only 62 bits, so a word is saved in halves.
+void save_word(History& history, uint64_t word) {
+  history.save_numbers({static_cast<int64_t>(word >> 32), static_cast<int64_t>(word & UINT32_MAX)});
+}
+
+uint64_t saved_word(const Saved& saved, size_t first) {
+  return (saved.constant<uint64_t>(first) << 32) | saved.constant<uint64_t>(first + 1);
+}
+
+// Saves the numbers (reduction, input type, dim mask, correction, input sizes...), and the input
+// and the result where the formula needs them.
 std::vector<at::Tensor> reduce_axis_backward(const at::Tensor& result_grad, const Saved& saved) {
   const auto reduction = saved.constant<Reduction>(0);
-  const c10::SymIntArrayRef sizes = saved.sizes(4);
+  const c10::SymIntArrayRef sizes = saved.sizes(6);
   const auto rank = static_cast<int64_t>(sizes.size());
-  const DimMask mask = (DimMask(saved.constant<uint32_t>(1)) << 32) | DimMask(saved.constant(2));
-  const ReducedDims dims(mask, rank);
+  const ReducedDims dims(saved_word(saved, 2), rank);
   at::Tensor grad = dims.restore(result_grad, rank);
 
   if (reduction == Reduction::Mean) {
@@ -89,15 +118,24 @@ std::vector<at::Tensor> reduce_axis_backward(const at::Tensor& result_grad, cons
   } else if (reduction == Reduction::Prod) {
     const at::Tensor factors = cast_terms(saved.tensors[0], grad.scalar_type());
     grad = grad * product_of_other_factors(factors, dims).conj();
+  } else if (is_statistic(reduction)) {
+    const auto correction = bit_cast<double>(saved_word(saved, 4));
+    grad = grad * statistic_slopes(saved.tensors[0], saved.tensors[1], dims, reduction, correction);
   } else if (reduction != Reduction::Sum) {
     const at::Tensor ties = saved.tensors[0] == dims.restore(saved.tensors[1], rank);
     grad = divide_by_counts(grad, dims.reduce(ties, "sum")) * ties;
   }
-  return {cast_terms(grad, saved.constant<at::ScalarType>(3)).expand_symint(sizes)};
+  return {cast_terms(grad, saved.constant<at::ScalarType>(1)).expand_symint(sizes)};
 }
 
 at::Tensor reduce_axis_tangent(const at::Tensor& self, const at::Tensor& result,
-                               const ReducedDims& dims, Reduction reduction, bool keepdim) {
+                               const ReducedDims& dims, Reduction reduction, bool keepdim,
+                               double correction) {
+  if (is_statistic(reduction)) {
+    const at::Tensor slopes = statistic_slopes(primal(self), result, dims, reduction, correction);
+    const at::Tensor changes = at::real(slopes.conj() * tangent(self));
+    return dims.reduce(changes, "sum", keepdim).to(result.scalar_type());
+  }
   const at::Tensor terms = cast_terms(tangent(self), result.scalar_type());
   if (reduction == Reduction::Sum || reduction == Reduction::Mean) {
     return dims.reduce(terms, reduction_name(reduction), keepdim);
@@ -116,27 +154,30 @@ at::Tensor reduce_axis_tangent(const at::Tensor& self, const at::Tensor& result,
 
 at::Tensor reduce_axis_autograd(c10::DispatchKeySet keys, const at::Tensor& self,
                                 at::IntArrayRef dims, std::string_view reduce, bool keepdim,
-                                std::optional<at::ScalarType> dtype) {
+                                std::optional<at::ScalarType> dtype, const at::Scalar& correction) {
   History history("ReduceAxisBackward", reduce_axis_backward, self);
   at::Tensor result =
-      below_autograd(reduce_axis_operator(), keys, self, dims, reduce, keepdim, dtype);
+      below_autograd(reduce_axis_operator(), keys, self, dims, reduce, keepdim, dtype, correction);
   if (!(history || has_tangent(self)) || !(result.is_floating_point() || result.is_complex())) {
     return result;
   }
   const Reduction reduction = parse_reduce_axis_name(reduce);
   const DimMask mask = reduced_dims(dims, self.dim());
-  if (history) {
-    history.attach(result);
-    const uint64_t mask_bits = mask.to_ullong();  // in halves, since a SymInt has only 62 bits
-    history.save_numbers({static_cast<int64_t>(reduction), static_cast<int64_t>(mask_bits >> 32),
-                          static_cast<int64_t>(mask_bits & UINT32_MAX),
-                          static_cast<int64_t>(self.scalar_type())});
+  if (history) history.attach(result);
+  if (has_tangent(self)) {
+    set_tangent(result, reduce_axis_tangent(self, result, {mask, self.dim()}, reduction, keepdim,
+                                            correction.toDouble()));
+  }
+  if (history) {  // after the tangent, which a saved result must carry
+    history.save_numbers(
+        {static_cast<int64_t>(reduction), static_cast<int64_t>(self.scalar_type())});
+    save_word(history, mask.to_ullong());
+    save_word(history, bit_cast<uint64_t>(correction.toDouble()));
     history.save_numbers(self.sym_sizes());
     if (reduction != Reduction::Sum && reduction != Reduction::Mean) history.save(self);
-    if (reduction == Reduction::Amax || reduction == Reduction::Amin) history.save_result(result);
-  }
-  if (has_tangent(self)) {
-    set_tangent(result, reduce_axis_tangent(self, result, {mask, self.dim()}, reduction, keepdim));
+    if (reduction == Reduction::Amax || reduction == Reduction::Amin || is_statistic(reduction)) {
+      history.save_result(result);
+    }
   }
   return result;
 }
@@ -178,10 +219,10 @@ at::Tensor batch_to_reduce(const VmapLevel& level, const at::Tensor& self) {
 
 at::Tensor reduce_axis_batched(const at::Tensor& self, at::IntArrayRef dims,
                                std::string_view reduce, bool keepdim,
-                               std::optional<at::ScalarType> dtype) {
+                               std::optional<at::ScalarType> dtype, const at::Scalar& correction) {
   const VmapLevel level;
   if (!level.any_batched(self)) {
-    return reduce_axis_operator().call(self, dims, reduce, keepdim, dtype);
+    return reduce_axis_operator().call(self, dims, reduce, keepdim, dtype, correction);
   }
   const DimMask mask = reduced_dims(dims, self.dim());
   const at::Tensor batch = batch_to_reduce(level, self);
@@ -189,8 +230,8 @@ at::Tensor reduce_axis_batched(const at::Tensor& self, at::IntArrayRef dims,
   for (int64_t dim = 1; dim < batch.dim(); ++dim) {
     if (mask[dim - 1]) batch_dims.push_back(dim);
   }
-  return level.wrap(
-      reduce_axis_operator().call(batch, batch_dims, reduce, keepdim && self.dim() > 0, dtype));
+  return level.wrap(reduce_axis_operator().call(batch, batch_dims, reduce,
+                                                keepdim && self.dim() > 0, dtype, correction));
 }
 
 ValuesAndIndices argreduce_batched(const at::Tensor& self, int64_t dim, std::string_view reduce,
@@ -204,6 +245,12 @@ ValuesAndIndices argreduce_batched(const at::Tensor& self, int64_t dim, std::str
 }
 
 }  // namespace
+
+at::Tensor dispatch_reduce_axis(const at::Tensor& self, at::IntArrayRef dims,
+                                std::string_view reduce, bool keepdim,
+                                std::optional<at::ScalarType> dtype) {
+  return reduce_axis_operator().call(self, dims, reduce, keepdim, dtype, 1);
+}
 
 TORCH_LIBRARY_IMPL(detops, Autograd, m) {
   m.impl("reduce_axis", TORCH_FN(reduce_axis_autograd));

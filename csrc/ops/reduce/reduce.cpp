@@ -3,6 +3,7 @@
 
 #include <limits>
 
+#include "core/numeric/exp_sum.h"
 #include "core/problem/reduce_fold.h"
 #include "core/problem/reduce_term.h"
 #include "cpu/reduce/reduce.h"
@@ -22,10 +23,17 @@ struct ReduceCall {
   Reduction reduction;
   const at::Tensor& out;
   const at::Tensor& positions;
+  double correction = 1;
 };
 
 void run_reduce_problem(const ReduceProblem& problem, at::Device device) {
+  const auto store_maxima = [&] {
+    ReduceProblem maxima = problem;
+    maxima.reduction = Reduction::Amax;
+    run_reduce_problem(maxima, device);
+  };
   if (device.is_cpu()) {
+    if (problem.reduction == Reduction::LogSumExp) store_maxima();
     const cpu::ReducePlan plan = cpu::plan_reduce(problem, forced_strategy());
     if (!explain_only(plan.summary)) cpu::reduce(problem, plan);
     return;
@@ -33,6 +41,7 @@ void run_reduce_problem(const ReduceProblem& problem, at::Device device) {
   CudaCall call(device);
   if constexpr (kWithCuda) {
     const ReducePlan plan = plan_reduce(problem, call.context().limits, forced_strategy());
+    if (plan.reads_maxima) store_maxima();
     if (explain_only(plan.summary)) return;
     cuda::reduce(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
   }
@@ -43,9 +52,11 @@ void run_reduce_problem(const ReduceProblem& problem, at::Device device) {
 bool fold_reduce_call(const at::Tensor& self, const ReduceCall& call, ReduceProblem& problem) {
   const DType in_type = *find_dtype(self.scalar_type());
   const DType out_type = *find_dtype(call.out.scalar_type());
-  const bool whole_elements =
-      !is_sum(call.reduction) && (call.reduction != Reduction::Prod || is_complex(out_type));
+  const bool is_norm = call.reduction == Reduction::Norm;
+  const bool whole_elements = !is_sum(call.reduction) && !is_norm &&
+                              (call.reduction != Reduction::Prod || is_complex(out_type));
   problem.reduction = call.reduction;
+  problem.correction = call.correction;
   problem.in_type = whole_elements ? in_type : component_of(in_type);
   problem.out_type = whole_elements ? out_type : component_of(out_type);
   const int64_t in_scale = problem.in_type == in_type ? 1 : 2;
@@ -54,6 +65,7 @@ bool fold_reduce_call(const at::Tensor& self, const ReduceCall& call, ReduceProb
   c10::SmallVector<Axis, Axes::kMax> kept;
   c10::SmallVector<Axis, Axes::kMax> reduced;
   if (in_scale == 2 && out_scale == 2) kept.push_back({2, 1, 1});
+  if (in_scale == 2 && is_norm) reduced.push_back({2, 1, 0});
   const at::IntArrayRef sizes = self.sizes();
   const at::IntArrayRef strides = self.strides();
   const at::IntArrayRef out_strides = call.out.strides();
@@ -74,7 +86,11 @@ bool fold_reduce_call(const at::Tensor& self, const ReduceCall& call, ReduceProb
 }
 
 void fill_with_identity(const at::Tensor& out, Reduction reduction) {
-  if (reduction != Reduction::Mean) {
+  if (reduction == Reduction::LogSumExp) {
+    out.fill_(-std::numeric_limits<float>::infinity());
+    return;
+  }
+  if (reduction != Reduction::Mean && reduction != Reduction::Var && reduction != Reduction::Std) {
     out.fill_(reduction == Reduction::Prod || reduction == Reduction::All ? 1 : 0);
     return;
   }
@@ -83,6 +99,11 @@ void fill_with_identity(const at::Tensor& out, Reduction reduction) {
 
 // The input as a type that the kernels read, for the few calls that they cannot run in place.
 at::Tensor readable_input(const at::Tensor& self, Reduction reduction, at::ScalarType out_type) {
+  if (is_statistic(reduction) && !self.is_complex() && self.scalar_type() != out_type) {
+    const bool widens = (self.scalar_type() == at::kHalf || self.scalar_type() == at::kBFloat16) &&
+                        out_type == at::kFloat;
+    return widens && reduction != Reduction::LogSumExp ? self : self.to(out_type);
+  }
   if (at::isFloat8Type(self.scalar_type())) {
     return readable_input(self.to(at::kFloat), reduction, out_type);
   }
@@ -100,16 +121,21 @@ void run_reduce_call(const at::Tensor& input, ReduceCall call) {
   const at::ScalarType out_type = call.out.scalar_type();
   const at::Tensor self = readable_input(input, call.reduction, out_type);
   if (out_type == at::kBool) {
-    if (is_sum(call.reduction)) call.reduction = Reduction::Any;
-    if (call.reduction == Reduction::Prod) call.reduction = Reduction::All;
-  } else if (self.is_complex() && !call.out.is_complex()) {
+    using enum Reduction;
+    if (is_sum(call.reduction) || call.reduction == Amax) call.reduction = Any;
+    if (call.reduction == Prod || call.reduction == Amin) call.reduction = All;
+  } else if (self.is_complex() && !call.out.is_complex() && call.reduction != Reduction::Norm) {
     TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
   } else if (call.out.is_complex() && !self.is_complex()) {
     call.out.zero_();  // A sum writes only the real parts.
   }
 
   ReduceProblem problem;
-  if (fold_reduce_call(self, call, problem)) return run_reduce_problem(problem, self.device());
+  if (fold_reduce_call(self, call, problem)) {
+    TORCH_CHECK(problem.reduction != Reduction::LogSumExp || problem.terms <= kMaxExpSumTerms,
+                "reduce_axis(): logsumexp takes at most 2^43 terms, but got ", problem.terms);
+    return run_reduce_problem(problem, self.device());
+  }
 
   // Too many axes: a copy with the kept dims first folds to one axis of each kind.
   at::DimVector order;
@@ -123,7 +149,8 @@ void run_reduce_call(const at::Tensor& input, ReduceCall call) {
   }
   const at::Tensor permuted = self.permute(order).contiguous();
   const auto sizes = reduced_sizes(permuted.sizes(), mask, /*keepdim=*/false);
-  run_reduce_call(permuted, {mask, call.reduction, call.out.view(sizes), call.positions});
+  run_reduce_call(permuted,
+                  {mask, call.reduction, call.out.view(sizes), call.positions, call.correction});
 }
 
 // The kernels write in place only to contiguous memory of their own.
@@ -137,8 +164,11 @@ at::Tensor result_buffer(const at::Tensor& out, const at::Tensor& self, at::IntA
 }
 
 at::Tensor reduce_axis_kernel(const at::Tensor& self, at::IntArrayRef dims, std::string_view reduce,
-                              bool keepdim, std::optional<at::ScalarType> dtype) {
-  return reduce_axis(self, dims, parse_reduce_axis_name(reduce), keepdim, dtype);
+                              bool keepdim, std::optional<at::ScalarType> dtype,
+                              const at::Scalar& correction) {
+  const Reduction reduction = parse_reduce_axis_name(reduce);
+  return reduce_axis(self, dims, reduction, keepdim, dtype,
+                     check_correction(correction, reduction));
 }
 
 std::tuple<at::Tensor, at::Tensor> argreduce_kernel(const at::Tensor& self, int64_t dim,
@@ -183,10 +213,12 @@ std::tuple<std::string, c10::Dict<std::string, int64_t>> plan_reduction(const at
 }
 
 at::Tensor reduce_axis_meta(const at::Tensor& self, at::IntArrayRef dims, std::string_view reduce,
-                            bool keepdim, std::optional<at::ScalarType> dtype) {
+                            bool keepdim, std::optional<at::ScalarType> dtype,
+                            const at::Scalar& correction) {
+  const Reduction reduction = parse_reduce_axis_name(reduce);
+  check_correction(correction, reduction);
   const DimMask mask = reduced_dims(dims, self.dim());
-  const at::ScalarType type =
-      check_reduction(self, dims, mask, parse_reduce_axis_name(reduce), dtype);
+  const at::ScalarType type = check_reduction(self, dims, mask, reduction, dtype);
   return self.new_empty_symint(reduced_sizes(self.sym_sizes(), mask, keepdim), type);
 }
 
@@ -201,11 +233,11 @@ std::tuple<at::Tensor, at::Tensor> argreduce_meta(const at::Tensor& self, int64_
 }  // namespace
 
 at::Tensor reduce_axis(const at::Tensor& self, at::IntArrayRef dims, Reduction reduction,
-                       bool keepdim, std::optional<at::ScalarType> dtype) {
+                       bool keepdim, std::optional<at::ScalarType> dtype, double correction) {
   const DimMask mask = reduced_dims(dims, self.dim());
   const at::ScalarType type = check_reduction(self, dims, mask, reduction, dtype);
   at::Tensor out = allocate_tensor(reduced_sizes(self.sizes(), mask, keepdim), type, self.device());
-  run_reduce_call(self, {mask, reduction, out, at::Tensor()});
+  run_reduce_call(self, {mask, reduction, out, at::Tensor(), correction});
   return out;
 }
 
@@ -247,7 +279,7 @@ void argreduce_out(const at::Tensor& self, int64_t dim, Reduction reduction, boo
 TORCH_LIBRARY_FRAGMENT(detops, m) {
   m.def(
       "reduce_axis(Tensor self, int[1] dim, str reduce=\"sum\", bool keepdim=False, *, "
-      "ScalarType? dtype=None) -> Tensor",
+      "ScalarType? dtype=None, Scalar correction=1) -> Tensor",
       {at::Tag::pt2_compliant_tag});
   m.def(
       "argreduce(Tensor self, int dim, str reduce=\"max\", bool keepdim=False) -> "

@@ -13,7 +13,12 @@ Reduction parse_argreduce_name(std::string_view name);
 
 // Empty `dims` means all of them. The result is contiguous.
 at::Tensor reduce_axis(const at::Tensor& self, at::IntArrayRef dims, Reduction reduction,
-                       bool keepdim, std::optional<at::ScalarType> dtype);
+                       bool keepdim, std::optional<at::ScalarType> dtype, double correction = 1);
+
+// The same through the dispatcher, for the formulas of derivatives.
+at::Tensor dispatch_reduce_axis(const at::Tensor& self, at::IntArrayRef dims,
+                                std::string_view reduce, bool keepdim,
+                                std::optional<at::ScalarType> dtype = {});
 
 // `reduction` is ArgMax or ArgMin. Returns contiguous values and int64 indices.
 std::tuple<at::Tensor, at::Tensor> argreduce(const at::Tensor& self, int64_t dim,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/problem/reduce_spread.h"
 #include "ops/reduce/reduce.h"
 #include "ops/runtime/dtype.h"
 
@@ -10,13 +11,15 @@ namespace torchops::ops {
 namespace {
 
 // In the order of Reduction.
-constexpr std::array<std::string_view, 10> kReductionNames{"sum",  "nansum", "mean", "prod", "amax",
-                                                           "amin", "any",    "all",  "max",  "min"};
+constexpr std::array<std::string_view, 15> kReductionNames{
+    "sum", "nansum", "norm of order 1", "mean", "prod", "amax", "amin", "any", "all", "var",
+    "std", "norm",   "logsumexp",       "max",  "min"};
 
 std::optional<Reduction> find_reduction(std::string_view name, bool with_position) {
   const auto* found = std::ranges::find(kReductionNames, name);
   if (found == kReductionNames.end()) return std::nullopt;
   const auto reduction = static_cast<Reduction>(found - kReductionNames.begin());
+  if (reduction == Reduction::AbsSum) return std::nullopt;  // Only the patch asks for it.
   return has_position(reduction) == with_position ? std::optional(reduction) : std::nullopt;
 }
 
@@ -32,6 +35,18 @@ void check_has_terms(const char* op, const at::Tensor& self, at::IntArrayRef dim
   }
 }
 
+at::ScalarType check_statistic(at::ScalarType type, Reduction reduction,
+                               std::optional<at::ScalarType> dtype) {
+  const std::string_view name = reduction_name(reduction);
+  const bool is_complex_norm = reduction == Reduction::Norm && !dtype;
+  TORCH_CHECK_NOT_IMPLEMENTED(!at::isComplexType(type) || is_complex_norm, "reduce_axis(): ", name,
+                              " does not support complex input", dtype ? " with a dtype" : "");
+  const at::ScalarType result = dtype.value_or(c10::toRealValueType(type));
+  TORCH_CHECK(is_floating(dtype_of("reduce_axis", result)), "reduce_axis(): ", name,
+              " needs a floating point ", dtype ? "dtype" : "input or dtype", ", but got ", result);
+  return result;
+}
+
 }  // namespace
 
 std::string_view reduction_name(Reduction reduction) {
@@ -41,8 +56,8 @@ std::string_view reduction_name(Reduction reduction) {
 Reduction parse_reduce_axis_name(std::string_view name) {
   if (const std::optional<Reduction> found = find_reduction(name, false)) return *found;
   TORCH_CHECK(false,
-              "reduce_axis(): reduce must be sum, nansum, mean, prod, amax, amin, any or all, "
-              "but got '",
+              "reduce_axis(): reduce must be sum, nansum, mean, prod, amax, amin, any, all, "
+              "var, std, norm or logsumexp, but got '",
               name, "'");
 }
 
@@ -51,10 +66,21 @@ Reduction parse_argreduce_name(std::string_view name) {
   TORCH_CHECK(false, "argreduce(): reduce must be max or min, but got '", name, "'");
 }
 
+double check_correction(const at::Scalar& correction, Reduction reduction) {
+  TORCH_CHECK(!correction.isComplex() && std::fabs(correction.toDouble()) <= kMaxCorrection,
+              "reduce_axis(): correction must be a real number of at most 2^62 in size, but got ",
+              correction);
+  const double value = correction.toDouble();
+  TORCH_CHECK(value == 1 || reduction == Reduction::Var || reduction == Reduction::Std,
+              "reduce_axis(): correction is for var and std, not for ", reduction_name(reduction));
+  return value;
+}
+
 at::ScalarType check_reduction(const at::Tensor& self, at::IntArrayRef dims, DimMask mask,
                                Reduction reduction, std::optional<at::ScalarType> dtype) {
   const char* op = has_position(reduction) ? "argreduce" : "reduce_axis";
   const at::ScalarType type = self.scalar_type();
+  if (is_statistic(reduction)) return check_statistic(type, reduction, dtype);
   if (is_sum(reduction) || reduction == Reduction::Prod) {
     const bool integral = at::isIntegralType(type, /*includeBool=*/true);
     const at::ScalarType result = dtype.value_or(integral ? at::kLong : type);
@@ -64,7 +90,7 @@ at::ScalarType check_reduction(const at::Tensor& self, at::IntArrayRef dims, Dim
                 ", but got ", dtype.value_or(type));
     return result;
   }
-  TORCH_CHECK(!dtype, op, "(): dtype is for sum, nansum, mean and prod, not for ",
+  TORCH_CHECK(!dtype, op, "(): dtype is for sums, products and statistics, not for ",
               reduction_name(reduction));
   if (reduction == Reduction::Any || reduction == Reduction::All) {
     if (!at::isFloat8Type(type)) dtype_of(op, type);

@@ -33,6 +33,9 @@ auto reduced_sizes(c10::ArrayRef<Size> sizes, DimMask mask, bool keepdim) {
 // As the `reduce` argument spells it.
 std::string_view reduction_name(Reduction reduction);
 
+// Raises unless `reduction` takes this correction.
+double check_correction(const at::Scalar& correction, Reduction reduction);
+
 // Raises unless `self` can be reduced so. Returns the type of the result, or of the values.
 at::ScalarType check_reduction(const at::Tensor& self, at::IntArrayRef dims, DimMask mask,
                                Reduction reduction, std::optional<at::ScalarType> dtype);

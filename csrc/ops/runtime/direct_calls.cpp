@@ -19,7 +19,7 @@ void define_direct_calls(pybind11::module_& module) {
                      bool>(module);
   define_direct_call<"_index_put", at::Tensor, Input, const OptionalIndices&, Input, bool>(module);
   define_direct_call<"reduce_axis", at::Tensor, Input, at::IntArrayRef, std::string_view, bool,
-                     std::optional<at::ScalarType>>(module);
+                     std::optional<at::ScalarType>, const at::Scalar&>(module);
   define_direct_call<"argreduce", python::TwoTensors, Input, int64_t, std::string_view, bool>(
       module);
   define_direct_call<"randperm", at::Tensor, c10::SymInt, const std::optional<at::Generator>&,

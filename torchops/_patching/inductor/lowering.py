@@ -22,7 +22,16 @@ from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
 from ..hooks import replaced
-from . import direct, gather_fusion, graph_nodes, kept_whole, positions, workarounds, zero_targets
+from . import (
+    direct,
+    gather_fusion,
+    graph_nodes,
+    kept_whole,
+    positions,
+    statistics,
+    workarounds,
+    zero_targets,
+)
 
 aten = torch.ops.aten
 
@@ -48,13 +57,26 @@ _REDUCTIONS = {
     aten.mean.dim,
     aten.max.dim,
     aten.min.dim,
+    aten.var.correction,
+    aten.var_mean.correction,
+    aten.cumsum.default,
 }
-_WRITTEN_AS_REDUCTIONS = {aten.sum, aten.nansum, aten.mean, aten.max, aten.min}
+_WRITTEN_AS_REDUCTIONS = {
+    aten.sum,
+    aten.nansum,
+    aten.mean,
+    aten.max,
+    aten.min,
+    aten.var,
+    aten.var_mean,
+    aten.cumsum,
+}
 # Their decompositions round twice, or hide that the index selects whole rows.
 _KEPT_WHOLE = {
     aten.index_add.default,
     aten.index_reduce.default,
     aten.embedding_dense_backward.default,
+    *statistics.OPERATORS,
     *kept_whole.operators(),
 }
 _OWN_OPERATORS = {gather_fusion.GATHER_ADD, zero_targets.SCATTER_ONTO_ZEROS}
@@ -70,7 +92,7 @@ def _depends_on_order(node: Node) -> bool:
     if _DISTINCT in node.meta:
         return False
     if node.target in _REDUCTIONS:
-        # Sums inside softmax, norms and losses stay fused. Integer sums are exact as they are.
+        # Those inside softmax, layer norms and losses stay fused. Integer sums are exact anyway.
         value = node.meta["val"]
         dtype = (value[0] if isinstance(value, tuple | list) else value).dtype
         return graph_nodes.written_as(node) in _WRITTEN_AS_REDUCTIONS and (
@@ -272,4 +294,5 @@ def compile_exactly(compile_fx: Callable[..., Any], *args: Any, **kwargs: Any) -
         with config.patch(settings):
             table = select_decomp_table()
     given["decompositions"] = {op: rule for op, rule in table.items() if op not in _KEPT_WHOLE}
+    given["decompositions"] |= statistics.rules_for_other_norms(table)
     return compile_fx(*call.args, **call.kwargs)

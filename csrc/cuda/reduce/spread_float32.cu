@@ -1,0 +1,7 @@
+#include "cuda/reduce/spread.cuh"
+
+namespace torchops::cuda {
+
+template void reduce_spread<float>(const ReduceJob&, ReduceKernel, const Context&);
+
+}  // namespace torchops::cuda
