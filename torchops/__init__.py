@@ -15,6 +15,7 @@ from ._randperm import Permutation, PermutationSampler, randperm
 from ._recording import record
 from ._reduce import argreduce, reduce_axis
 from ._routing import Plan, explain
+from ._scan import cumsum
 from ._scatter import det_scatter, index_add, index_put, index_reduce, scatter_add
 
 __version__ = "0.1.0"
@@ -27,6 +28,7 @@ __all__ = [
     "PermutationSampler",
     "Plan",
     "argreduce",
+    "cumsum",
     "det_scatter",
     "distributed",
     "explain",

@@ -22,6 +22,7 @@ void define_direct_calls(pybind11::module_& module) {
                      std::optional<at::ScalarType>, const at::Scalar&>(module);
   define_direct_call<"argreduce", python::TwoTensors, Input, int64_t, std::string_view, bool>(
       module);
+  define_direct_call<"cumsum", at::Tensor, Input, int64_t, std::optional<at::ScalarType>>(module);
   define_direct_call<"randperm", at::Tensor, c10::SymInt, const std::optional<at::Generator>&,
                      std::optional<at::ScalarType>, std::optional<at::Device>>(module);
   define_direct_call<"_gather_add", at::Tensor, OptionalInput, c10::SymInt, Input, bool, Input,
