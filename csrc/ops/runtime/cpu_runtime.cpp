@@ -1,9 +1,12 @@
 // Lends PyTorch's threads and allocator to the CPU kernels.
 #include <c10/core/CPUAllocator.h>
+#include <dlfcn.h>
+#include <pthread.h>
 
 #include <cfenv>
 
 #include "cpu/common/runtime.h"
+#include "ops/compat/thread_pool.h"
 #include "ops/compat/torch.h"
 
 #ifdef __x86_64__
@@ -40,15 +43,33 @@ class DefaultArithmetic {
 #endif
 };
 
+// A forked child inherits GNU OpenMP's record of the forking thread's pool, but not its threads,
+// and its first parallel region waits for them forever. Our kernels go parallel at sizes where
+// PyTorch's do not, in parent and child alike. So the pool ends before a fork, and each side starts
+// a new one.
+void end_thread_pool() {
+  constexpr int kSoftPause = 1;  // omp_pause_soft
+  // From the OpenMP runtime that PyTorch loaded, if it has one.
+  static void* const pause = dlsym(RTLD_DEFAULT, "omp_pause_resource_all");
+  if (pause != nullptr) reinterpret_cast<int (*)(int)>(pause)(kSoftPause);
+}
+
+[[maybe_unused]] const int kEndsPoolBeforeFork = pthread_atfork(end_thread_pool, nullptr, nullptr);
+
 }  // namespace
 
 int thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
 
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body) {
-  at::parallel_for(0, count, grain, [&](int64_t begin, int64_t end) {
+  const auto run = [&](int64_t begin, int64_t end) {
     const DefaultArithmetic arithmetic;
     body(begin, end);
-  });
+  };
+  if (count > std::max<int64_t>(grain, 1) && thread_count() > 1) {
+    ops::run_on_thread_pool(count, grain, run);
+  } else if (count > 0) {
+    run(0, count);
+  }
 }
 
 // malloc maps a block of kAlwaysMapped or more anew at every call, and faulting it in by 4 KB pages
@@ -68,7 +89,7 @@ std::shared_ptr<void> allocate(size_t bytes) {
   constexpr size_t kAlignment = 64;
   if (bytes <= kSmall) {
     size_t room = bytes + kAlignment;
-    const auto block = std::make_shared<char[]>(room);
+    const std::shared_ptr<char[]> block(new char[room]);
     void* start = block.get();
     return {block, std::align(kAlignment, bytes, start, room)};
   }
