@@ -1,5 +1,6 @@
 """Sums that stay exact across chunks, until they are rounded."""
 
+import copy
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -90,6 +91,12 @@ class ExactSum:
 
     def __repr__(self) -> str:
         return f"ExactSum({tuple(self.shape)}, {self.dtype}, '{self.device}')"
+
+    def __copy__(self) -> "ExactSum":
+        """Terms are added in place, so even a shallow copy needs its own sums."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _sums=copy.deepcopy(self._sums))
+        return twin
 
     @never_compiled
     def add(self, chunk: torch.Tensor, dim: int | Sequence[int] | None = None) -> "ExactSum":

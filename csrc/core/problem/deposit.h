@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/numeric/exact_sum_array.h"
+#include "core/problem/index_fault.h"
 #include "core/problem/scatter.h"
 
 namespace torchops {
@@ -70,9 +71,9 @@ struct TermSurvey {
   }
 };
 
-// The sums have the limbs of ExactSum, all those that the terms touch, and room for their total.
-// Every slot is in range.
+// The sums have the limbs of ExactSum, and room for the terms' total.
 struct DepositProblem {
+  const char* op;
   DepositTerms terms;
   FixedPoint sums;
   SpecialPlanes specials;
@@ -81,7 +82,32 @@ struct DepositProblem {
   template <typename T>
   static constexpr int kTermLimbs = sizeof(T) == 8 ? 3 : 2;
 
-  // Calls add(plane, amount) for each digit of a term of sum number `sum`.
+  // Whether the slot and the planes that a term needs exist, as they do after a survey.
+  template <typename T>
+  TORCHOPS_INLINE bool has_room(T term, int64_t slot) const {
+    if (static_cast<uint64_t>(slot) >= static_cast<uint64_t>(terms.index.slots)) return false;
+    if (!is_finite(term)) return specials.bytes != nullptr;
+    if ((to_bits(term) & Format<T>::kMagnitude) == 0) return true;
+    const int plane = Digits<T>(term).limb - sums.low_bit / kDigitBits;
+    return plane >= 0 && plane + kTermLimbs<T> <= sums.planes;
+  }
+
+  // Names the slot or plane that is missing for a term without room.
+  template <typename T>
+  TORCHOPS_INLINE IndexFault fault_of(TermPlace place) const {
+    const int64_t number = terms.number_of(place);
+    const int64_t slot = terms.slot(place);
+    if (slot < 0 || slot >= terms.index.slots) {
+      return {op, FaultKind::Index, slot, number, 0, terms.index.slots};
+    }
+    const T term = terms.at<T>(place);
+    if (!is_finite(term)) return {op, FaultKind::Index, special_flag(term) / 2, number, 0, 0};
+    const int plane = Digits<T>(term).limb - sums.low_bit / kDigitBits;
+    const int missing = plane < 0 ? plane : plane + kTermLimbs<T> - 1;
+    return {op, FaultKind::Index, missing, number, 0, sums.planes};
+  }
+
+  // Calls add(plane, amount) for each digit of a term, with room, of sum number `sum`.
   template <typename T, typename Add>
   TORCHOPS_INLINE void split(T term, int64_t sum, const Add& add) const {
     if (!is_finite(term)) return specials.set(sum, special_flag(term));

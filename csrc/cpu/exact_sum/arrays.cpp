@@ -1,6 +1,7 @@
 #include "cpu/exact_sum/arrays.h"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 
 #include "cpu/common/runtime.h"
@@ -23,23 +24,30 @@ TORCHOPS_INLINE void visit_terms(const DepositTerms& terms, int64_t begin, int64
   }
 }
 
-// Adds the terms [begin, end) whose sum is in [first_sum, end_sum). The problem is a copy, so that
-// the compiler need not reload it after every store.
+// Adds the terms [begin, end) whose sum is in [first_sum, end_sum), and sets `refused` to the
+// number of any without room. The problem is a copy, so that the compiler need not reload it after
+// every store.
 template <typename T>
 void deposit_part(const DepositProblem problem, int64_t begin, int64_t end, int64_t first_sum,
-                  int64_t end_sum) {
+                  int64_t end_sum, std::atomic<int64_t>& refused) {
   const DepositTerms& terms = problem.terms;
   visit_terms(terms, begin, end, [&](TermPlace place) {
-    const int64_t sum =
-        (place.o * terms.index.slots + terms.slot(place)) * terms.index.inner + place.k;
-    if (sum < first_sum || sum >= end_sum) return;
-    problem.split(terms.at<T>(place), sum,
-                  [&](int plane, int64_t amount) { problem.sums.at(plane, sum) += amount; });
+    const int64_t slot = terms.slot(place);
+    if (slot >= 0 && slot < terms.index.slots) {
+      const int64_t sum = (place.o * terms.index.slots + slot) * terms.index.inner + place.k;
+      if (sum < first_sum || sum >= end_sum) return;
+      const T term = terms.at<T>(place);
+      if (problem.has_room(term, slot)) {
+        return problem.split(
+            term, sum, [&](int plane, int64_t amount) { problem.sums.at(plane, sum) += amount; });
+      }
+    }
+    refused.store(terms.number_of(place), std::memory_order_relaxed);
   });
 }
 
 template <typename T>
-void deposit_through_tables(const DepositProblem& problem) {
+void deposit_through_tables(const DepositProblem& problem, std::atomic<int64_t>& refused) {
   const int64_t cells = problem.cells();
   const int64_t flags =
       problem.specials.bytes == nullptr ? 0 : SpecialPlanes::kPlanes * problem.sums.sums;
@@ -53,8 +61,8 @@ void deposit_through_tables(const DepositProblem& problem) {
     std::fill_n(specials.data(), flags, 0);
     DepositProblem own = problem;
     own.sums.digits = digits.data();
-    own.specials.bytes = specials.data();
-    deposit_part<T>(own, begin, end, 0, problem.sums.sums);
+    own.specials.bytes = flags == 0 ? nullptr : specials.data();
+    deposit_part<T>(own, begin, end, 0, problem.sums.sums, refused);
     const std::scoped_lock lock(merging);
     for (int64_t i = 0; i < cells; ++i) problem.sums.digits[i] += digits[i];
     for (int64_t i = 0; i < flags; ++i) problem.specials.bytes[i] |= specials[i];
@@ -63,14 +71,15 @@ void deposit_through_tables(const DepositProblem& problem) {
 
 // Each thread owns a range of the sums, and looks at every term that could join one of them.
 template <typename T>
-void deposit_directly(const DepositProblem& problem) {
+void deposit_directly(const DepositProblem& problem, std::atomic<int64_t>& refused) {
   const ScatterIndex& index = problem.terms.index;
   const int64_t sums_per_outer = index.slots * index.inner;
   const int64_t terms_per_outer = index.length * index.inner;
   const int64_t grain = index.updates() < thresholds::kDepositCpuGrain ? index.keys() : 1;
   parallel_for(index.keys(), grain, [&](int64_t first_sum, int64_t end_sum) {
     deposit_part<T>(problem, first_sum / sums_per_outer * terms_per_outer,
-                    ceil_div(end_sum, sums_per_outer) * terms_per_outer, first_sum, end_sum);
+                    ceil_div(end_sum, sums_per_outer) * terms_per_outer, first_sum, end_sum,
+                    refused);
   });
 }
 
@@ -99,9 +108,13 @@ TermSurvey survey(const DepositTerms& terms) {
   return all;
 }
 
-void deposit(const DepositProblem& problem, const DepositPlan& plan) {
-  visit_float(problem.terms.dtype, [&]<typename T>(T) {
-    plan.uses_tables ? deposit_through_tables<T>(problem) : deposit_directly<T>(problem);
+std::optional<IndexFault> deposit(const DepositProblem& problem, const DepositPlan& plan) {
+  return visit_float(problem.terms.dtype, [&]<typename T>(T) -> std::optional<IndexFault> {
+    std::atomic<int64_t> refused{-1};
+    plan.uses_tables ? deposit_through_tables<T>(problem, refused)
+                     : deposit_directly<T>(problem, refused);
+    if (refused < 0) return std::nullopt;
+    return problem.fault_of<T>(problem.terms.place_of(refused));
   });
 }
 

@@ -1,13 +1,16 @@
 // The CPU kernels for arrays of exact sums. There is at least one term, or one sum.
 #pragma once
 
+#include <optional>
+
 #include "core/problem/deposit_plan.h"
 
 namespace torchops::cpu {
 
 TermSurvey survey(const DepositTerms& terms);
 
-void deposit(const DepositProblem& problem, const DepositPlan& plan);
+// Leaves out the terms without room, and returns the fault of one.
+std::optional<IndexFault> deposit(const DepositProblem& problem, const DepositPlan& plan);
 
 void for_each_sum(const Repack& job);
 void for_each_sum(const Spread& job);

@@ -1,5 +1,6 @@
 // Digits are integers, so atomics give the same sums in any order and on any grid.
 #include "cuda/common/launch.cuh"
+#include "cuda/common/report_fault.cuh"
 #include "cuda/exact_sum/arrays.h"
 
 namespace torchops::cuda {
@@ -59,13 +60,28 @@ __device__ void add_to_digit(int64_t& digit, int64_t amount) {
   if (amount != 0) atomicAdd(reinterpret_cast<Atomic64*>(&digit), static_cast<Atomic64>(amount));
 }
 
-template <typename T>
-__global__ void __launch_bounds__(kTermThreads) deposit_directly(DepositProblem problem) {
+// Calls visit(place, term, slot) for this thread's terms that have room, and reports any other.
+template <typename T, typename Visit>
+__device__ void visit_terms_with_room(const DepositProblem& problem, FaultRecord* record,
+                                      const Visit& visit) {
   const DepositTerms& terms = problem.terms;
+  int64_t refused = -1;
   visit_terms(terms, [&](TermPlace place) {
-    const int64_t sum =
-        (place.o * terms.index.slots + terms.slot(place)) * terms.index.inner + place.k;
-    problem.split(terms.at<T>(place), sum, [&](int plane, int64_t amount) {
+    const T term = terms.at<T>(place);
+    const int64_t slot = terms.slot(place);
+    if (problem.has_room(term, slot)) return visit(place, term, slot);
+    refused = terms.number_of(place);
+  });
+  if (refused >= 0) report_fault(record, problem.fault_of<T>(terms.place_of(refused)));
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kTermThreads)
+    deposit_directly(DepositProblem problem, FaultRecord* record) {
+  const DepositTerms& terms = problem.terms;
+  visit_terms_with_room<T>(problem, record, [&](TermPlace place, T term, int64_t slot) {
+    const int64_t sum = (place.o * terms.index.slots + slot) * terms.index.inner + place.k;
+    problem.split(term, sum, [&](int plane, int64_t amount) {
       add_to_digit(problem.sums.at(plane, sum), amount);
     });
   });
@@ -76,7 +92,7 @@ __global__ void __launch_bounds__(kTermThreads) deposit_directly(DepositProblem 
 // 64-bit addition, so each cell is two words.
 template <typename T>
 __global__ void __launch_bounds__(kTermThreads)
-    deposit_through_table(DepositProblem problem, int copies) {
+    deposit_through_table(DepositProblem problem, int copies, FaultRecord* record) {
   extern __shared__ uint32_t table_words[];
   const DepositTerms& terms = problem.terms;
   const auto inner = static_cast<int>(terms.index.inner);
@@ -88,10 +104,10 @@ __global__ void __launch_bounds__(kTermThreads)
   __syncthreads();
 
   const int copy = threadIdx.x / inner % copies;
-  visit_terms(terms, [&](TermPlace place) {
-    const auto row = static_cast<int>(place.o * terms.index.slots + terms.slot(place));
+  visit_terms_with_room<T>(problem, record, [&](TermPlace place, T term, int64_t slot) {
+    const auto row = static_cast<int>(place.o * terms.index.slots + slot);
     const auto column = static_cast<int>(place.k);
-    problem.split(terms.at<T>(place), row * inner + column, [&](int plane, int64_t amount) {
+    problem.split(term, row * inner + column, [&](int plane, int64_t amount) {
       const int cell = plane * plane_cells + (row * copies + copy) * inner + column;
       const auto low = static_cast<uint32_t>(amount);
       const bool carries = atomicAdd(&lows[cell], low) > ~low;
@@ -138,7 +154,7 @@ void deposit(const DepositProblem& problem, const DepositPlan& plan, const Conte
   visit_float(problem.terms.dtype, [&]<typename T>(T) {
     if (!plan.uses_tables) {
       const Grid grid = resident_grid(index.updates(), kTermThreads, kTermThreads, context);
-      launch<deposit_directly<T>>(context, grid, problem);
+      launch<deposit_directly<T>>(context, grid, problem, context.fault);
       return;
     }
     const int64_t copy_bytes = problem.cells() * 8;
@@ -148,7 +164,8 @@ void deposit(const DepositProblem& problem, const DepositPlan& plan, const Conte
     Grid grid = resident_grid(index.updates(), greater<int64_t>(least_terms, 4 * kTermThreads),
                               kTermThreads, context);
     grid.shared_bytes = copies * copy_bytes;
-    launch<deposit_through_table<T>>(context, grid, problem, static_cast<int>(copies));
+    launch<deposit_through_table<T>>(context, grid, problem, static_cast<int>(copies),
+                                     context.fault);
   });
 }
 

@@ -3,6 +3,8 @@
 // and their index are (outer, length, inner).
 #include "cpu/exact_sum/arrays.h"
 
+#include <c10/util/safe_numerics.h>
+
 #include "cuda/exact_sum/arrays.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/dtype.h"
@@ -24,6 +26,9 @@ FixedPoint fixed_point_of(const at::Tensor& digits, int64_t low_bit, int64_t dig
                           int64_t sums, at::Device device) {
   check_planes(digits, at::kLong, sums, device);
   TORCH_CHECK(digit_bits >= kDigitBits && digit_bits < 64, "ExactSum: bad digit width");
+  constexpr int64_t kBeyondAnySum = 1 << 16;
+  TORCH_CHECK(low_bit >= 0 && low_bit < kBeyondAnySum && digits.size(0) < kBeyondAnySum,
+              "ExactSum: no sum has ", digits.size(0), " planes from bit ", low_bit);
   return {digits.mutable_data_ptr<int64_t>(), sums, static_cast<int>(digits.size(0)),
           static_cast<int>(low_bit), static_cast<int>(digit_bits)};
 }
@@ -40,6 +45,12 @@ DepositTerms terms_of(const at::Tensor& src, const std::optional<at::Tensor>& in
   TORCH_CHECK(src.dim() == 3 &&
                   (!index || (index->sizes() == src.sizes() && index->device() == src.device())),
               "ExactSum: expected 3-D terms, and an index of their shape and device");
+  TORCH_CHECK(src.is_floating_point(), "ExactSum: expected floating-point terms, got ",
+              src.scalar_type());
+  int64_t sums = 0;
+  TORCH_CHECK((index ? slots >= 0 : slots == 1) &&
+                  !c10::mul_overflows(src.size(0) * src.size(2), slots, &sums),
+              "ExactSum: the terms cannot go to ", slots, " slots");
   ScatterIndex folded{.values = {},
                       .outer = src.size(0),
                       .length = src.size(1),
@@ -97,18 +108,21 @@ std::tuple<int64_t, int64_t, int64_t, bool> survey_terms(const at::Tensor& src,
   });
 }
 
-// The caller has made room for what _survey_terms found.
+// The caller has made room for what _survey_terms found. A term without room is a bad index.
 void deposit_terms(const at::Tensor& digits, const OptionalPlanes& specials, int64_t low_bit,
                    const at::Tensor& src, const std::optional<at::Tensor>& index, int64_t slots) {
   const DepositTerms terms = terms_of(src, index, slots);
   const int64_t sums = terms.index.keys();
-  const DepositProblem problem{terms,
+  const DepositProblem problem{"_deposit_terms", terms,
                                fixed_point_of(digits, low_bit, kDigitBits, sums, src.device()),
                                special_planes_of(specials, sums, src.device())};
+  TORCH_CHECK(low_bit % kDigitBits == 0, "ExactSum: limbs cannot start at bit ", low_bit);
   if (terms.index.updates() == 0) return;
+  TORCH_CHECK_INDEX(slots > 0, "_deposit_terms(): no index is valid for a size of 0");
   if (src.is_cpu()) {
     const DepositPlan plan = plan_deposit(problem, INT64_MAX, forced_strategy());
-    if (!explain_only(plan.summary)) cpu::deposit(problem, plan);
+    if (explain_only(plan.summary)) return;
+    if (const auto fault = cpu::deposit(problem, plan)) raise_index_error(*fault);
     return;
   }
   const CudaCall call(src.device());
@@ -117,6 +131,7 @@ void deposit_terms(const at::Tensor& digits, const OptionalPlanes& specials, int
   if constexpr (kWithCuda) {
     if (!explain_only(plan.summary)) cuda::deposit(problem, plan, call.context());
   }
+  call.finish();
 }
 
 template <typename Job>
@@ -142,9 +157,15 @@ at::Tensor spread_terms(const at::Tensor& src, const OptionalPlanes& specials, i
                         int64_t low_bit, int64_t digit_bits) {
   const at::Tensor terms = src.contiguous();
   const int64_t sums = terms.numel();
+  const auto [lowest, highest, end_limb, has_specials] =
+      survey_terms(terms.view({1, sums, 1}), std::nullopt, 1);
+  TORCH_CHECK(specials || !has_specials, "ExactSum: terms that are not finite need special planes");
   at::Tensor out = at::empty({planes, sums}, terms.options().dtype(at::kLong));
-  run_for_each_sum(Spread{dtype_of("ExactSum", terms.scalar_type()), terms.const_data_ptr(),
-                          fixed_point_of(out, low_bit, digit_bits, sums, terms.device()),
+  const FixedPoint to = fixed_point_of(out, low_bit, digit_bits, sums, terms.device());
+  TORCH_CHECK(highest == 0 || (low_bit <= lowest && highest <= to.position(to.planes)),
+              "ExactSum: the terms have bits ", lowest, " to ", highest, ", but the planes hold ",
+              low_bit, " to ", to.position(to.planes));
+  run_for_each_sum(Spread{dtype_of("ExactSum", terms.scalar_type()), terms.const_data_ptr(), to,
                           special_planes_of(specials, sums, terms.device())},
                    out);
   return out;
@@ -153,6 +174,8 @@ at::Tensor spread_terms(const at::Tensor& src, const OptionalPlanes& specials, i
 at::Tensor round_sums(const at::Tensor& digits, const OptionalPlanes& specials, int64_t low_bit,
                       int64_t digit_bits, at::ScalarType type, int64_t divisor,
                       const std::optional<at::Tensor>& onto) {
+  TORCH_CHECK(at::isFloatingType(type), "ExactSum: cannot round to ", type);
+  TORCH_CHECK(divisor >= 0, "ExactSum: cannot divide by ", divisor);
   const int64_t sums = digits.size(-1);
   at::Tensor out = at::empty({sums}, digits.options().dtype(type));
   const at::Tensor self = onto ? onto->contiguous() : at::Tensor();
