@@ -211,7 +211,15 @@ def test_logsumexp_with_out_and_special_values(device):
     assert ts.scatter_logsumexp(src, index, out=out) is out
     assert_same_bytes(out[1:4], torch.tensor([0.1, -5, INF]))
     assert out[0].item() == pytest.approx(math.log(2)) and out[4].isnan()
-    assert ts.scatter_logsumexp(src.half(), index)[:4].tolist() == [0, 0, 0, INF]
+    assert ts.scatter_logsumexp(src.half(), index)[:4].tolist() == [0, 0, -INF, INF]
+
+
+def test_logsumexp_of_only_minus_infinity_is_minus_infinity(device):
+    src = torch.tensor([-INF, -INF, -INF, 0.5], device=device, requires_grad=True)
+    result = ts.scatter_logsumexp(src, torch.tensor([0, 0, 2, 2], device=device))
+    assert result.tolist() == [-INF, 0, 0.5]
+    result.backward(torch.ones_like(result))
+    assert src.grad.tolist() == [0, 0, 0, 1]
 
 
 def test_half_precision_counts_do_not_saturate(device):

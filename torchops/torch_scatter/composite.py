@@ -31,13 +31,15 @@ def _narrowed(result: Tensor, src: Tensor) -> Tensor:
     return result.half() if src.dtype == torch.float16 and not autocast else result
 
 
-def _peaks(op: str, src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
-    """Each slot's maximum, or -inf. It cancels out of the results, so it needs no gradient."""
+def _peaks(
+    op: str, src: Tensor, index: Tensor, dim: int, size: int, empty: float = -math.inf
+) -> Tensor:
+    """Each slot's maximum, or `empty`. It cancels out of the results, so it needs no gradient."""
     if not src.is_floating_point():
         raise ValueError(f"{op}(): src must have a floating-point dtype")
-    start = src.new_full(resized(src, dim, size), -math.inf)
-    expanded = broadcast(index, src, dim)
-    return torch.ops.detops._scatter(start, dim, expanded, src.detach(), "amax", True, op)
+    start = src.new_full(resized(src, dim, size), empty)
+    expanded, takes_part = broadcast(index, src, dim), empty == -math.inf
+    return torch.ops.detops._scatter(start, dim, expanded, src.detach(), "amax", takes_part, op)
 
 
 def _shifts(peaks: Tensor) -> Tensor:
@@ -79,13 +81,14 @@ def scatter_logsumexp(
 ) -> Tensor:
     """``log(sum(exp(updates)))`` of each slot, with the values of ``out`` as further terms.
 
-    A slot that gets nothing, or only ``-inf``, is 0, or keeps its value in ``out``.
+    A slot that gets nothing is 0, and one that gets only ``-inf`` is ``-inf``. With ``out``, both
+    keep their value.
     """
     op = "scatter_logsumexp"
     size = slot_count(op, src, index, dim, out, dim_size)
     if out is not None and out.dtype != src.dtype:
         raise RuntimeError(f"{op}(): out must have the dtype of src")
-    peaks = _widened(_peaks(op, src, index, dim, size))
+    peaks = _widened(_peaks(op, src, index, dim, size, 0.0 if out is None else -math.inf))
     empty = peaks == -math.inf
     shifts = _shifts(peaks if out is None else torch.maximum(peaks, out.detach()))
     powers = (src - gather_from(op, shifts, index, dim, src)).exp()
@@ -96,9 +99,10 @@ def scatter_logsumexp(
     totals = torch.ops.detops._scatter(
         start, dim, broadcast(index, src, dim), powers, "sum", True, op
     )
-    result = (totals + eps).masked_fill(empty, 1).log() + shifts
     if out is None:
-        return _narrowed(result, src)
+        # A finite peak adds 1 to its total, so the others are the peaks 0 (no term) and -inf.
+        return _narrowed((totals + eps).masked_fill(totals == 0, 1).log() + peaks, src)
+    result = (totals + eps).masked_fill(empty, 1).log() + shifts
     return store_scattered(op, out, torch.where(empty, out, result.to(out.dtype)), index, size)
 
 
