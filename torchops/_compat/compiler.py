@@ -29,6 +29,20 @@ def never_compiled(function: Callable[Arguments, Result]) -> Callable[Arguments,
     return call
 
 
+def must_compile_whole() -> bool:
+    """Whether the code that torch.compile is tracing may have no graph break."""
+    with optional_feature("raising a bad index before a compiled optimizer step"):
+        from torch._dynamo.symbolic_convert import InstructionTranslator
+
+        tracer = InstructionTranslator.current_tx()
+        return bool(tracer.one_graph or tracer.error_on_graph_break)
+    return True
+
+
+# What torch.compiler.assume_constant_result does, without its import of the compiler.
+must_compile_whole._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def keep_every_call(operator: str) -> None:
     """Stop torch.compile from merging two calls of a random operator that have equal arguments.
 

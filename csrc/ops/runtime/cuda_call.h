@@ -9,8 +9,10 @@ namespace torchops::ops {
 // Calls into torchops::cuda go under `if constexpr (kWithCuda)`, so that a CPU-only build links.
 inline constexpr bool kWithCuda = TORCHOPS_WITH_CUDA;
 
-// Makes `device` current and describes its current stream. Raises a fault that an earlier call
-// left, or, in a CPU-only build, says how to rebuild.
+class FaultInbox;
+
+// Makes `device` current and describes its current stream. Raises a fault that an earlier call of
+// this thread left, or, in a CPU-only build, says how to rebuild.
 class CudaCall {
  public:
   explicit CudaCall(at::Device device);
@@ -20,16 +22,15 @@ class CudaCall {
   // From PyTorch's allocator; valid for the launches of this call. Call it once.
   void* scratch(int64_t bytes);
 
-  // Call after launches that check indices: with TORCHOPS_SYNC_CHECKS=1 it waits and raises.
+  // Call after launches that check indices, so that the next optimizer step waits for them. With
+  // TORCHOPS_SYNC_CHECKS=1 it waits and raises.
   void finish() const;
 
  private:
   c10::OptionalDeviceGuard guard_;
   cuda::Context context_{};
+  FaultInbox* inbox_ = nullptr;
   c10::DataPtr scratch_;
 };
-
-// Waits for every device that torchops has used, then raises the first fault they recorded.
-void raise_pending_errors();
 
 }  // namespace torchops::ops

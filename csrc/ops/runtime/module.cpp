@@ -49,13 +49,4 @@ PYBIND11_MODULE(_C, module) {
     if (!plan) return py::none();
     return py::make_tuple(plan->strategy, plan->launches, plan->scratch_bytes);
   });
-
-  module.def("raise_pending_errors", [] {
-    try {
-      const py::gil_scoped_release released;
-      ops::raise_pending_errors();
-    } catch (const c10::IndexError& error) {
-      throw py::index_error(error.what_without_backtrace());
-    }
-  });
 }

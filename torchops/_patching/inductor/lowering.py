@@ -28,6 +28,7 @@ from . import (
     graph_nodes,
     kept_whole,
     positions,
+    reused_indices,
     statistics,
     workarounds,
     zero_targets,
@@ -112,6 +113,7 @@ def _mark_joint(graph: Graph) -> None:
     for node in graph.nodes:
         if positions.sets_distinct_slots(node):
             node.meta[_DISTINCT] = True
+    reused_indices.mark_joint_graph(graph, _depends_on_order)
     zero_targets.prepare_joint_graph(graph)
 
 
@@ -123,6 +125,7 @@ def _mark(graph: Graph) -> None:
                 node.target = aten.index_put.default
     gather_fusion.fuse_gathers(graph)
     zero_targets.drop_zero_targets(graph)
+    reused_indices.clamp_marked(graph)
 
 
 _PASSES = {
