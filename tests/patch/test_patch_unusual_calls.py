@@ -106,6 +106,17 @@ def test_src_beyond_the_index_has_no_gradient(device, name, index, expected):
     assert_same_bytes(torch.func.grad(total)(src.detach()), expected)
 
 
+@pytest.mark.slow
+def test_src_beyond_the_index_has_no_gradient_when_compiled(device):
+    def total(index, src):
+        return torch.zeros_like(src).scatter_reduce(0, index, src, "amax").sum()
+
+    src = torch.ones(3, device=device, requires_grad=True)
+    compiled = torch.compile(total, backend="aot_eager", dynamic=True, fullgraph=True)
+    compiled(torch.arange(2, device=device), src).backward()
+    assert src.grad.tolist() == [1, 1, 0]
+
+
 def test_torchscript_assigns_under_a_mask_and_an_index(device):
     script = torch.jit.CompilationUnit("""
 def assign(x, mask, index):
@@ -178,6 +189,36 @@ def test_freed_values_of_a_sparse_matrix_are_refused(device):
         matrix.values().untyped_storage().resize_(0)
         with pytest.raises(RuntimeError, match=r"data is not allocated|out of bounds for storage"):
             matrix @ torch.ones(3, 2, device=device)
+
+
+INTERNAL_CALLS = [
+    lambda ops, x, i: ops._rescale(x, i, 1.0),
+    lambda ops, x, i: ops._rescale(x, x, 1.0),
+    lambda ops, x, i: ops._rescale(i, None, 2.0),
+    lambda ops, x, i: ops._scatter(x, 0, i, x, "sum", True, "name"),
+    lambda ops, x, i: ops._index_put_gradient(x, [i], [9, 9], True),
+    lambda ops, x, i: ops._index_put_gradient(x, [i], [-1], True),
+    lambda ops, x, i: ops._index_put_gradient(x, [i, i, i], [4], False),
+    lambda ops, x, i: ops._index_put_at(x, [0, 1], [i], x, False),
+    lambda ops, x, i: ops._index_put_at(x, [-1], [i], x, False),
+    lambda ops, x, i: ops._index_put_at(x, [2**40], [i], x, False),
+    lambda ops, x, i: ops._scatter_onto_zeros(3, i, x, "index_add", "sum", True),
+    lambda ops, x, i: ops._scatter_onto_zeros(-1, i[:3], x, "index_add", "sum", True),
+    lambda ops, x, i: ops._gather_add(None, 3, i, False, x, i[:3], False, None),
+    lambda ops, x, i: ops._gather_add(None, -1, i, False, x, i, False, None),
+    lambda ops, x, i: ops._gather_add(x.T, 3, i, False, x, i, False, None),
+    lambda ops, x, i: ops._gather_add(None, 3, i, False, x, i, False, x[0]),
+    lambda ops, x, i: ops._scatter_winners(x, 0, i, x, True, True, "name"),
+]
+
+
+@pytest.mark.parametrize("call", INTERNAL_CALLS)
+def test_internal_operators_check_their_arguments(device, call):
+    x, index = torch.ones(3, 2, device=device), torch.zeros(4, dtype=torch.long, device=device)
+    with pytest.raises((RuntimeError, IndexError)) as raised:
+        call(torch.ops.detops, x, index)
+    assert "INTERNAL ASSERT" not in str(raised.value)
+    assert "Declaration" not in str(raised.value), "the test does not match the schema"
 
 
 @pytest.mark.parametrize("alpha", [numpy.float32(2), numpy.float16(2), numpy.int64(2)])

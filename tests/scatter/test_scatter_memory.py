@@ -118,6 +118,7 @@ def grouped_calls(device):
     ]
 
 
+@pytest.mark.sanitize
 def test_passes_serve_every_caller_of_the_kernels(device):
     for call in grouped_calls(device):
         with short_of_memory("passes"):
@@ -143,6 +144,7 @@ def indexed_writes(device):
         yield (3, 2), lambda x, y, a=accumulate: x.put_(i.T * 100, y, a)
 
 
+@pytest.mark.sanitize
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex64, torch.int16])
 @pytest.mark.parametrize("route", ["", *ROUTES])
 def test_indexed_writes_into_a_crop(device, dtype, route):
@@ -269,6 +271,17 @@ def test_bincount_of_a_narrow_index_in_pieces(device, dtype):
         assert_same_bytes(counts, torch.bincount(index.long(), weights, minlength=130))
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_segments_of_many_rows_need_no_key_for_each_element(device, reduce):
+    data = make_data((3, 40), torch.float32).to(device)
+    offsets = torch.tensor([[0, 9, 40], [5, 5, 30], [0, 0, 0]], dtype=torch.int32, device=device)
+    with short_of_memory("pieces"):
+        result = torch.segment_reduce(data, reduce, offsets=offsets, axis=1)
+        with raises_index_error("offset"):
+            torch.segment_reduce(data, reduce, offsets=offsets + 1, axis=1)
+    assert_same_bytes(result, torch.segment_reduce(data, reduce, offsets=offsets, axis=1))
+
+
 def sparse_extreme_and_gradients(matrix, dense, reduce):
     matrix, dense = matrix.detach().requires_grad_(), dense.detach().requires_grad_()
     result = torch.sparse.mm(matrix, dense, reduce)
@@ -310,6 +323,8 @@ def calls_on_a_large_source(device, elements):
     index = torch.randint(100, (len(rows),), device=device)
     per_sample = torch.randint(100, (64, 1, cloud.size(2)), device=device).expand_as(cloud)
     everywhere = index[:1].expand(elements)
+    halves = torch.full((64, 2), elements // 128, device=device)
+    yield lambda: torch.segment_reduce(source.view(64, -1), "sum", lengths=halves, axis=1)
     yield lambda: source.histc(100, 0, 1)
     yield lambda: rows[:, 1:].histc(100, 0, 1)
     yield lambda: source.view(torch.uint8)[:elements].bincount()
@@ -323,8 +338,8 @@ def calls_on_a_large_source(device, elements):
 
 @pytest.mark.cuda
 def test_no_operator_copies_a_large_source():
-    for call in calls_on_a_large_source("cuda", 128 * MB):
-        assert peak_bytes(call, "cuda") < 96 * MB
+    peaks = [peak_bytes(call, "cuda") // MB for call in calls_on_a_large_source("cuda", 128 * MB)]
+    assert max(peaks) < 96, peaks
 
 
 def calls_with_large_scratch():

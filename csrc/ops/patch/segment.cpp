@@ -3,6 +3,7 @@
 
 #include "ops/grouping/segments.h"
 #include "ops/patch/patch.h"
+#include "ops/runtime/memory_limits.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -57,6 +58,15 @@ at::Tensor segment_offsets(const Call& call, int64_t axis) {
   return offsets;
 }
 
+// The offsets of group_offsets() with open ends, but unchecked, and without its key for each
+// update.
+at::Tensor rows_end_to_end(const at::Tensor& offsets, int64_t length) {
+  const at::Tensor rows = offsets.reshape({-1, offsets.size(-1)});
+  const at::Tensor starts = at::arange(rows.size(0), rows.options().dtype(at::kLong)) * length;
+  const at::Tensor joined = at::constant_pad_nd(rows, {1, 0}) + starts.unsqueeze(1);
+  return at::constant_pad_nd(joined.flatten(), {0, 1}, rows.size(0) * length);
+}
+
 // (data, reduce, lengths?, indices?, offsets?, axis, unsafe, initial?)
 Results serve_segment_reduce(const Call& call) {
   const at::Tensor& data = call.tensor(0);
@@ -74,10 +84,12 @@ Results serve_segment_reduce(const Call& call) {
 
   GroupedUpdates updates;
   updates.count = outer * data.size(axis);
-  if (outer == 1) {
-    updates.offsets = offsets.reshape(-1).contiguous();
+  // Each of several rows gets two more groups, for the data outside its offsets.
+  if (outer == 1 || updates.count * int64_t{sizeof(int32_t)} > max_piece_bytes()) {
+    updates.offsets =
+        outer == 1 ? offsets.reshape(-1).contiguous() : rows_end_to_end(offsets, data.size(axis));
     check_updates(kSegmentOp, updates, updates.count);
-  } else {  // Each row gets two more groups, for the data outside its offsets.
+  } else {
     const GroupedIndex rows = group_offsets(kSegmentOp, offsets, data.size(axis), true);
     updates.offsets = rows.offsets;
     updates.fault = rows.fault;

@@ -313,6 +313,9 @@ Results serve_mm_reduce_backward(const Call& call) {
   const at::Tensor& dense = call.tensor(2);
   const ScatterReduce reduce = parse_aten_reduce(call[3].toStringView());
   const c10::List<bool> wanted = call[5].toBoolList();
+  check_factors(matrix, dense);
+  TORCH_CHECK(grad.dtype() == dense.dtype() && grad.sizes().equals({matrix.size(0), dense.size(1)}),
+              "sparse_mm_backward(): the gradient must have the product's shape and type");
   Results grads(2);
   if (reduce == ScatterReduce::Sum || reduce == ScatterReduce::Mean) {
     if (reduce == ScatterReduce::Mean) {
@@ -323,10 +326,7 @@ Results serve_mm_reduce_backward(const Call& call) {
     return grads;
   }
   const at::Tensor& winners = call.tensor(4);
-  TORCH_CHECK(
-      winners.sizes() == grad.sizes() && grad.dtype() == dense.dtype() &&
-          grad.dtype() == matrix.dtype() && grad.sizes().equals({matrix.size(0), dense.size(1)}),
-      "sparse_mm_backward(): the gradient and the winners must have the product's shape and type");
+  TORCH_CHECK(winners.sizes() == grad.sizes(), "sparse_mm_backward(): each output needs a winner");
   if (wanted[0]) grads[0] = extreme_matrix_gradient(matrix, grad, dense, winners);
   if (wanted[1]) grads[1] = extreme_dense_gradient(matrix, grad, dense, winners);
   return grads;
