@@ -21,7 +21,7 @@ enum class PassStep : uint8_t {
   Finish,    // for each output: writes the result
 };
 
-struct Span {
+struct PassSpan {
   int64_t first = 0, count = 0;
 };
 
@@ -31,7 +31,7 @@ struct ScatterPass {
 
   StridedScatter scatter;
   PassStep step = PassStep::Add;
-  Span keys, columns, chunk;
+  PassSpan keys, columns, chunk;
   // Updates to a busy slot would queue for its atomics, so a small range has several replicas of
   // its accumulators. Runs of `replica_run` items take them in turn.
   int64_t replicas = 1, replica_run = 1;

@@ -49,7 +49,7 @@ PassSizes pass_sizes(const StridedScatter& scatter) {
           .accumulator_bytes = kEach};
 }
 
-Span span_from(int64_t first, int64_t most, int64_t end) {
+PassSpan span_from(int64_t first, int64_t most, int64_t end) {
   return {first, std::min(most, end - first)};
 }
 
