@@ -77,7 +77,7 @@ class Describer {
     // Keys follow the target's order in memory, so that its dims merge wherever they can.
     at::DimVector by_stride(out.dim());
     std::iota(by_stride.begin(), by_stride.end(), 0);
-    std::ranges::stable_sort(by_stride, {}, [&](int64_t d) { return out_strides_[d]; });
+    std::ranges::sort(by_stride, {}, [&](int64_t d) { return std::pair(out_strides_[d], d); });
     for (const int64_t d : by_stride) {
       const int64_t along = std::ranges::find(space.target_dims, d) - space.target_dims.begin();
       if (along == std::ssize(space.sizes)) {
