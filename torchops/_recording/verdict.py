@@ -15,7 +15,7 @@ from .trace import Process, Site, TraceError
 class Verdict(NamedTuple):
     agrees: bool
     lines: list[str]
-    is_cut: bool = False
+    is_main_cut: bool = False
 
 
 class _Thread(NamedTuple):
@@ -91,7 +91,7 @@ def compare(
     lines += _notes(judged, others, bool(found))
     if list_all:
         lines += _operators_that_varied([*judged.values(), *others.values()])
-    return Verdict(agrees, lines, is_cut)
+    return Verdict(agrees, lines, "" in judged and judged[""].is_cut)
 
 
 def _notes(judged: dict[str, Comparison], others: dict[str, Comparison], found: bool) -> list[str]:

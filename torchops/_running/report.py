@@ -23,11 +23,13 @@ _SHOWN_ONLY_WITH_ENTRIES = ("fused", "unfused", "varies on CUDA")
 
 
 def _rows(tally: Path) -> Iterator[tuple[str, str, int, str]]:
-    for count, line, *texts in _ROW.iter_unpack(tally.read_bytes()):
-        if count == 0:
-            return
-        section, entry, file = (text.rstrip(b"\0").decode(errors="replace") for text in texts)
-        yield section, entry, count, position(file, line) if file else ""
+    with tally.open("rb") as rows:
+        while row := rows.read(_ROW.size):
+            count, line, *texts = _ROW.unpack(row)
+            if count == 0:
+                return
+            section, entry, file = (text.rstrip(b"\0").decode(errors="replace") for text in texts)
+            yield section, entry, count, position(file, line) if file else ""
 
 
 def unpatched_processes(folder: Path) -> list[str]:

@@ -4,11 +4,11 @@ import atexit
 import contextlib
 import dataclasses
 import json
-import multiprocessing.util
 import os
 import time
 import uuid
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 
@@ -36,18 +36,15 @@ class _Member:
         return dataclasses.replace(
             self.settings,
             parent=self._name,
-            parent_rank=self._rank,
+            parent_rank=children.current_rank(),
             launched=time.monotonic_ns(),
         )
 
     def announce(self) -> None:
-        self._name, self._rank = children.process_name(self.settings), children.current_rank()
+        self._name = children.process_name(self.settings)
         os.environ.update(self.for_child().variables(os.environ))
         if self.settings.trace:
             recorder.name_process(self._name, children.is_worker(), self.settings.launched)
-            # A child of multiprocessing may end without running exit handlers.
-            if multiprocessing.parent_process() is not None:
-                multiprocessing.util.Finalize(None, recorder.stop, exitpriority=-100)
             return
         with contextlib.suppress(FileNotFoundError):
             self._stem.with_suffix(".name").write_text(json.dumps(self._name))
@@ -66,7 +63,6 @@ class _Member:
             torch.ops.detops._start_audit(str(self._stem.with_suffix(".tally")))
         elif self._stem.parent.is_dir():
             recorder.start(self._claim_trace(), replays=self.settings.against is not None)
-            atexit.register(recorder.stop)
         self.announce()
 
     def _claim_trace(self) -> Path:
@@ -81,12 +77,27 @@ class _Member:
 _members: list[_Member] = []
 
 
+def _end_trace_at_exit() -> None:
+    exit_at_once = os._exit  # as forked children do, without running exit handlers
+
+    def stop_and_exit(status: int) -> NoReturn:
+        try:
+            recorder.stop()
+        finally:
+            exit_at_once(status)
+
+    os._exit = stop_and_exit
+    atexit.register(recorder.stop)
+
+
 def start(settings: Settings) -> None:
     """Do what the settings ask for the rest of this process, and have its children do so."""
     _members.append(_Member(settings))
     if len(_members) == 1:  # Otherwise one command runs another, and the inner one reports.
         children.follow(lambda: _members[-1].for_child(), lambda: _members[-1].announce())
         os.register_at_fork(after_in_child=lambda: _members[-1].continue_in_fork())
+        if settings.trace:
+            _end_trace_at_exit()
 
 
 def join(inherited: str) -> None:

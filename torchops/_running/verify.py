@@ -160,8 +160,8 @@ def _verify(options: argparse.Namespace, command: list[str], folder: Path) -> in
         _say(*result.lines)
         if not result.agrees:
             return DIFFER
-        if result.is_cut:
-            raise TraceError("a process ended without closing its trace, so its end is unchecked")
+        if result.is_main_cut:
+            raise TraceError("the program ended without closing its trace, so its end is unchecked")
     return AGREE
 
 

@@ -205,9 +205,9 @@ void record_saved(pybind11::handle object) {
     save.arguments.resize(1);
     return save;
   }();
+  if (active_recorder == nullptr) return;
   const at::Storage storage = python::storage(object);
-  if (active_recorder == nullptr || !(storage.device().is_cpu() || storage.device().is_cuda()))
-    return;
+  if (!storage.device().is_cpu() && !storage.device().is_cuda()) return;
   const c10::IValue words = [&] {
     const Unobserved unobserved;
     return words_of_storage(storage);
