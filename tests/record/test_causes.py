@@ -73,6 +73,10 @@ CAUSES = {
         "x = x * torch.rand(4, generator=g, device=DEVICE)  # here",
     ),
     "dropout": (GENERATOR, "torch.manual_seed(RUN)\nx = nn.functional.dropout(x)  # here"),
+    "shuffled loader": (
+        GENERATOR,
+        "torch.manual_seed(RUN)\nx = next(iter(torch.utils.data.DataLoader(x, 3, True)))  # here",
+    ),
     "numpy": (DATA, "x = x + torch.from_numpy(numpy.random.rand(4)).float().to(DEVICE)  # here"),
     "list": (DATA, "noise = torch.tensor([RUN, 1, 2, 3.0], device=DEVICE)  # here\nx = x + noise"),
     "number": (DATA, "x = x * numpy.random.rand()  # here"),

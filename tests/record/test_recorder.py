@@ -164,8 +164,8 @@ def test_recordings_do_not_nest_or_replace_other_files(tmp_path):
 COMPILED = """
 import torch
 torch.manual_seed(0)
-w = torch.ones(8, device=DEVICE, requires_grad=True)
-x = torch.arange(8.0, device=DEVICE)
+w = torch.ones(4, 4, device=DEVICE, requires_grad=True)
+x = torch.arange(16.0, device=DEVICE).view(4, 4)
 torch.manual_seed(SEED)
 y = f(w, x)
 y.backward(x)
@@ -176,16 +176,22 @@ w.grad.tolist()
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_compiled_region_is_one_operator(tmp_path, device):
-    f = torch.compile(lambda w, x: (w * x).sin() * torch.rand_like(x), fullgraph=True)
+    # On the CPU only calls of libraries, since a generated kernel takes long to compile.
+    @torch.compile(fullgraph=True, options={"fallback_random": device == "cpu"})
+    def f(w, x):
+        y = torch.rand_like(x) @ w
+        return y if device == "cpu" else y.sin()
+
     for name, seed in {"compiles": 0, "cached": 0, "other": 1}.items():
         record_text(COMPILED, tmp_path / name, f=f, DEVICE=device, SEED=seed)
     regions = [call for call in calls_in(tmp_path / "compiles") if call.name == "compiled region"]
     assert [call.flags for call in regions] == ["", "b"]
-    assert not {"sin", "mul"} & {call.name for call in calls_in(tmp_path / "compiles")}
+    assert not {"sin", "mm", "matmul"} & {call.name for call in calls_in(tmp_path / "compiles")}
     agrees, report, _ = compare(tmp_path / "compiles", tmp_path / "cached")
     assert agrees, report
     _, report, rows = compare(tmp_path / "cached", tmp_path / "other")
-    assert "not seeded" in rows["cause"] and rows["line"] == "train.py:7", report
+    assert "not seeded" in rows["cause"] and rows["operator"].startswith("compiled region"), report
+    assert regions[0].site == regions[1].site and regions[0].site.file == __file__
 
 
 @pytest.mark.cuda

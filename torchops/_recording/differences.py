@@ -97,7 +97,7 @@ class _Run:
 
     def taint_of(self, value: Value) -> _Taint | None:
         storage = self.storages.get(value.storage)
-        return storage and storage.taint
+        return storage.taint if storage else None
 
     def see(self, value: Value, call: Call, taint: _Taint | None, written: bool) -> None:
         """`taint` is None if the runs agree on the value."""

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 _STARTUP = str(Path(__file__).with_name("startup"))
 
@@ -28,7 +29,7 @@ class Settings:
     launched: int = 0  # when, which orders processes of one name
 
     @classmethod
-    def from_options(cls, options: argparse.Namespace, **others: object) -> "Settings":
+    def from_options(cls, options: argparse.Namespace, **others: Any) -> "Settings":
         names = {field.name for field in dataclasses.fields(cls)}
         return cls(**{k: v for k, v in (vars(options) | others).items() if k in names})
 

@@ -10,9 +10,13 @@
 
 namespace torchops {
 
-TORCHOPS_INLINE uint64_t hash_term(uint32_t word, uint32_t position) {
-  uint32_t key = position * 0x9E3779B1U + 0x7F4A7C15U;
-  key = (key ^ key >> 15) * 0x85EBCA6BU;
+// Linear, so a loop can step from one seed to the next with an addition.
+TORCHOPS_INLINE uint32_t seed_of_key(uint32_t position) {
+  return position * 0x9E3779B1U + 0x7F4A7C15U;
+}
+
+TORCHOPS_INLINE uint64_t hash_term(uint32_t word, uint32_t seed) {
+  const uint32_t key = (seed ^ seed >> 15) * 0x85EBCA6BU;
   return uint64_t{word} * ((key ^ key >> 13) | 1U);
 }
 

@@ -13,16 +13,18 @@ constexpr int64_t kWordsPerThread = 1 << 15;
 template <typename Word>
 TORCHOPS_VECTORIZED uint64_t hash_range(const WordArray& array, int64_t begin, int64_t end) {
   const auto [size, stride, step] = array.dim[0];
+  const uint32_t seed_step = seed_of_key(step) - seed_of_key(0);
   uint64_t sum = 0;
   for (int64_t along = begin % size; begin < end; along = 0) {
     const int64_t count = lesser(size - along, end - begin);
-    auto [offset, position] = array.place(begin);
+    const auto [offset, position] = array.place(begin);
+    uint32_t seed = seed_of_key(position);
     const Word* const words = static_cast<const Word*>(array.data) + offset;
     if (stride == 1) {
-      for (int64_t i = 0; i < count; ++i, position += step) sum += hash_term(words[i], position);
+      for (int64_t i = 0; i < count; ++i, seed += seed_step) sum += hash_term(words[i], seed);
     } else {
-      for (int64_t i = 0; i < count; ++i, position += step) {
-        sum += hash_term(words[i * stride], position);
+      for (int64_t i = 0; i < count; ++i, seed += seed_step) {
+        sum += hash_term(words[i * stride], seed);
       }
     }
     begin += count;

@@ -32,7 +32,7 @@ __device__ uint64_t hash_share(const WordArray& array, const Locate& locate) {
       position[k] = place.position;
     }
 #pragma unroll
-    for (int k = 0; k < kWordsInFlight; ++k) sum += hash_term(word[k], position[k]);
+    for (int k = 0; k < kWordsInFlight; ++k) sum += hash_term(word[k], seed_of_key(position[k]));
   }
   return sum;
 }
