@@ -84,7 +84,8 @@ def test_compiled(device):
         return F.grid_sample(x, grid, "bicubic", "border", False), aligned(volume, points)
 
     plane, volume = operands(device), operands(device, dims=3)
-    inputs, gradient = (*plane[1:], *volume[1:]), (plane[0], volume[0])
+    x = plane[1].detach().to(memory_format=torch.channels_last).requires_grad_()
+    inputs, gradient = (x, plane[2], *volume[1:]), (plane[0], volume[0])
     compiled = torch.compile(both, fullgraph=True)
     with torchops.patch() as patch:
         actual = gradients(compiled, gradient, *inputs)

@@ -72,6 +72,18 @@ def test_deterministic_mode_still_takes_bfloat16(box_dtype):
     assert_same_bytes(actual, expected.bfloat16())
 
 
+@pytest.mark.cuda
+def test_deterministic_mode_still_has_a_gradient_for_the_boxes():
+    gradient, x, rois = operands("cuda")
+    with torchops.patch() as patch, torch_deterministic():
+        learned = rois.clone().requires_grad_()
+        with torch.compiler.set_stance("force_eager"):
+            out = roi_align(x, learned, (7, 5), 0.3, 2, False)
+        assert torch.autograd.grad(out, learned, gradient)[0].any()
+        input_gradient(gradient, x, rois)
+    assert patch.served["roi_align_backward"] == 1
+
+
 def test_autocast(device):
     gradient, x, rois = operands(device, torch.bfloat16)
     with torchops.patch():

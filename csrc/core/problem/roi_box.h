@@ -82,7 +82,7 @@ class BoxAxis {
 
   // The units of [0, count) that meet the range between a and b; all, if either is NaN.
   TORCHOPS_INLINE static Span overlap(Real a, Real b, int count) {
-    if (a != a || b != b) return {0, count};
+    if (is_nan(a) || is_nan(b)) return {0, count};
     const auto clamp = [count](Real at) {
       return at > 0 ? at < static_cast<Real>(count) ? static_cast<int>(at) : count : 0;
     };
@@ -135,10 +135,17 @@ class Box {
     return true;
   }
 
+  TORCHOPS_INLINE const BoxAxis<T>& across() const { return x_; }
+  TORCHOPS_INLINE const BoxAxis<T>& down() const { return y_; }
+
+  TORCHOPS_INLINE Real weight_of(Real y_weight, Real x_weight) const {
+    const Real samples = static_cast<Real>(x_.samples()) * static_cast<Real>(y_.samples());
+    return y_weight * x_weight / samples;
+  }
+
   // Calls visit(bin, weight) for each bin that reads the pixel.
   template <typename Visitor>
   TORCHOPS_INLINE void for_each_reader(int x, int y, int bins_per_row, Visitor&& visit) const {
-    const Real samples = static_cast<Real>(x_.samples()) * static_cast<Real>(y_.samples());
     const Span rows = y_.bins_near(y);
     const Span columns = x_.bins_near(x);
     for (int row = rows.begin; row < rows.end; ++row) {
@@ -147,7 +154,7 @@ class Box {
       for (int column = columns.begin; column < columns.end; ++column) {
         Real x_weight;
         if (!x_.weight_of(column, x, x_weight)) continue;
-        visit(row * bins_per_row + column, y_weight * x_weight / samples);
+        visit(row * bins_per_row + column, weight_of(y_weight, x_weight));
       }
     }
   }

@@ -8,6 +8,9 @@
 namespace torchops::cuda {
 
 inline constexpr int kSampleThreads = 256;
+// The blocks that must fit on a multiprocessor. Otherwise the rare redo sets the register count.
+template <typename T>
+inline constexpr int kSampleBlocks = sizeof(T) == 8 ? 2 : 4;
 
 template <typename T>
 struct alignas(lesser<size_t>(sizeof(T) * kSampleVector, 16)) Channels {

@@ -7,8 +7,11 @@ namespace torchops::cuda {
 namespace {
 
 template <typename Sampler, typename T = typename Sampler::T>
-__global__ __launch_bounds__(kSampleThreads) void sum_coordinates(
-    const __grid_constant__ Sampler sampler, T* out) {
+__global__ __launch_bounds__(
+    kSampleThreads,
+    kSampleBlocks<T> * 4 /
+        lesser(Sampler::kTaps, 8)) void sum_coordinates(const __grid_constant__ Sampler sampler,
+                                                        T* out) {
   constexpr int kDims = Sampler::kDims;
   constexpr int kTaps = Sampler::kTaps;
   const GridSampleProblem& problem = sampler.problem;

@@ -90,7 +90,8 @@ __device__ __forceinline__ int chunks_of(int neighbours) {
 }
 
 template <typename Sampler>
-__global__ __launch_bounds__(kSampleThreads) void sum_short_pixels(
+__global__
+__launch_bounds__(kSampleThreads, kSampleBlocks<typename Sampler::T>) void sum_short_pixels(
     const __grid_constant__ PixelJob<Sampler> job) {
   const GridSampleProblem& problem = job.sampler.problem;
   const int cell =
@@ -168,7 +169,8 @@ __device__ __forceinline__ bool merge_chunks(const PixelJob<Sampler>& job, LongC
 }
 
 template <typename Sampler>
-__global__ __launch_bounds__(kSampleThreads) void sum_long_pixels(
+__global__
+__launch_bounds__(kSampleThreads, kSampleBlocks<typename Sampler::T>) void sum_long_pixels(
     const __grid_constant__ PixelJob<Sampler> job) {
   constexpr int kWarps = kSampleThreads / kWarp;
   const GridSampleProblem& problem = job.sampler.problem;

@@ -23,30 +23,59 @@ struct BoxJob {
   BoxBounds* bounds;
   Box<T>* boxes;
 
-  // Calls visit(gradient, weight) for each bin of the box that reads the pixel. `row` is y, counted
-  // over all images.
-  template <typename Visitor>
-  __device__ __forceinline__ void for_each_reader(int box, int x, int y, int row, int channel,
-                                                  Visitor&& visit) const {
+  // `row` is counted over all images.
+  __device__ __forceinline__ bool reaches(int box, int x, int row) const {
     const BoxBounds reach = bounds[box];
-    if (!reach.columns.holds(x) || !reach.rows.holds(row)) return;
-    const Box<T> described = boxes[box];
-    described.for_each_reader(x, y, problem.bins[0], [&](int bin, auto weight) {
-      visit(sample::address_in<T>(problem.gradient, box, channel, bin), weight);
-    });
+    return reach.columns.holds(x) && reach.rows.holds(row);
   }
 
   // For an output that an interval did not prove.
   __device__ __noinline__ T redo(int x, int y, int row, int channel) const {
     ExactSum<sample::RealOf<T>> total{};
     for (int box = 0; box < problem.boxes; ++box) {
-      for_each_reader(box, x, y, row, channel, [&](const T* gradient, auto weight) {
-        total.add(weight * sample::widen(*gradient));
+      if (!reaches(box, x, row)) continue;
+      boxes[box].for_each_reader(x, y, problem.bins[0], [&](int bin, auto weight) {
+        total.add(weight *
+                  sample::widen(*sample::address_in<T>(problem.gradient, box, channel, bin)));
       });
     }
     return sample::round_terms<T>(total);
   }
 };
+
+// Box::for_each_reader for the `lanes` threads of one pixel together. A weight along an axis costs
+// more than its terms, so each thread works out that of another bin, and they share them.
+template <typename T, typename Visitor>
+__device__ __forceinline__ void share_readers(const Box<T>& box, int x, int y, int bins_per_row,
+                                              int lanes, Visitor&& visit) {
+  const int rank = threadIdx.x & (lanes - 1);
+  const int first_lane = threadIdx.x % kWarp - rank;
+  const unsigned team = ((1U << lanes) - 1) << first_lane;
+  // A bit for each of the bins from `first` on that reads the pixel.
+  const auto weigh = [&](const auto& axis, int first, int end, int pixel, auto& weight) {
+    const bool reads = first + rank < end && axis.weight_of(first + rank, pixel, weight);
+    return (__ballot_sync(team, reads) & team) >> first_lane;
+  };
+  const Span rows = box.down().bins_near(y);
+  const Span columns = box.across().bins_near(x);
+  for (int top = rows.begin; top < rows.end; top += lanes) {
+    sample::RealOf<T> y_weights = 0;
+    sample::RealOf<T> x_weights = 0;
+    const unsigned down = weigh(box.down(), top, rows.end, y, y_weights);
+    for (int left = columns.begin; down != 0 && left < columns.end; left += lanes) {
+      const unsigned across = weigh(box.across(), left, columns.end, x, x_weights);
+      for (unsigned rows_left = down; rows_left != 0; rows_left &= rows_left - 1) {
+        const int i = __ffs(rows_left) - 1;
+        const auto y_weight = __shfl_sync(team, y_weights, first_lane + i);
+        for (unsigned columns_left = across; columns_left != 0; columns_left &= columns_left - 1) {
+          const int j = __ffs(columns_left) - 1;
+          visit((top + i) * bins_per_row + left + j,
+                box.weight_of(y_weight, __shfl_sync(team, x_weights, first_lane + j)));
+        }
+      }
+    }
+  }
+}
 
 template <typename T>
 __global__ void describe_boxes(const __grid_constant__ BoxJob<T> job, const char* op,
@@ -60,8 +89,9 @@ __global__ void describe_boxes(const __grid_constant__ BoxJob<T> job, const char
 }
 
 template <typename T>
-__global__ __launch_bounds__(kSampleThreads) void sum_boxes(const __grid_constant__ BoxJob<T> job,
-                                                            int tiles_per_row, int tile_height) {
+__global__ __launch_bounds__(kSampleThreads,
+                             kSampleBlocks<T>) void sum_boxes(const __grid_constant__ BoxJob<T> job,
+                                                              int tiles_per_row, int tile_height) {
   __shared__ int listed[kBoxesPerRound];
   __shared__ int listed_count;
   const RoiAlignProblem& problem = job.problem;
@@ -73,7 +103,7 @@ __global__ __launch_bounds__(kSampleThreads) void sum_boxes(const __grid_constan
   const int image = row / problem.sizes[1];
   const int y = row - image * problem.sizes[1];
   const ChannelRange channels(job.strips, blockIdx.y, problem.channels);
-  const bool has_work = x < problem.sizes[0] && image < problem.images && channels.count > 0;
+  const bool has_pixel = x < problem.sizes[0] && image < problem.images;
 
   ChannelSums<T> sums{};
   for (int first = 0; first < problem.boxes; first += kBoxesPerRound) {
@@ -90,14 +120,21 @@ __global__ __launch_bounds__(kSampleThreads) void sum_boxes(const __grid_constan
       }
     }
     __syncthreads();
-    for (int i = 0; has_work && i < listed_count; ++i) {
-      job.for_each_reader(
-          listed[i], x, y, row, channels.first, [&](const T* gradient, auto weight) {
-            sums.add(weight, load_channels(problem.gradient, gradient, channels.count));
+    for (int i = 0; has_pixel && i < listed_count; ++i) {
+      const int box = listed[i];
+      if (!job.reaches(box, x, row)) continue;
+      const Box<T> described = job.boxes[box];
+      const Planes& planes = problem.gradient;
+      const T* const gradient = sample::address_in<T>(planes, box, channels.first, 0);
+      share_readers(
+          described, x, y, problem.bins[0], 1 << job.strips.lane_bits, [&](int bin, auto weight) {
+            if (channels.count <= 0) return;
+            sums.add(weight, load_channels(planes, gradient + bin * planes.position_stride,
+                                           channels.count));
           });
     }
   }
-  if (!has_work) return;
+  if (!has_pixel) return;
 
   const int64_t pixels = int64_t{problem.sizes[0]} * problem.sizes[1];
   T* const out = static_cast<T*>(job.out.data) + image * job.out.image_stride +

@@ -62,26 +62,24 @@ void serve_roi_align(const c10::SafeKernelFunction& /*previous*/, c10::DispatchK
   stack.emplace_back(std::move(result));
 }
 
-// Returns false if torchvision has not defined the operator. Python's lock for the patch, or for
-// the import, orders the calls.
-bool configure_roi_align(bool active) {
+// Does nothing if torchvision was built without its kernels.
+void configure_roi_align(bool active) {
   // Never destroyed: PyTorch may call an override while the process exits.
   static auto* const kernels = new std::vector<c10::RegistrationHandleRAII>;
   kernels->clear();
   const auto op = c10::Dispatcher::singleton().findSchema({"torchvision::_roi_align_backward", ""});
-  if (!op || !active) return op.has_value();
+  if (!op || !active) return;
   for (const c10::DispatchKey key : {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
     if (op->hasKernelForDispatchKey(key) && (kWithCuda || key == c10::DispatchKey::CPU)) {
       kernels->push_back(interpose(*op, key, serve_roi_align));
     }
   }
-  return true;
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(detops, m) {
-  m.def("_configure_roi_align(bool active) -> bool", &configure_roi_align);
+  m.def("_configure_roi_align(bool active) -> ()", &configure_roi_align);
 }
 
 }  // namespace torchops::ops::patch

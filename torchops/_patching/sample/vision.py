@@ -11,17 +11,28 @@ from .. import hooks
 
 
 @hooks.on_import("torchvision.ops.roi_align")
-def _serve_roi_align(module: ModuleType, just_imported: bool) -> Iterator[None]:
-    """Replace the backward kernels, and the decomposition that deterministic mode runs instead."""
-    if not torch.ops.detops._configure_roi_align(True):
-        yield  # torchvision was built without its kernels.
+def _serve_backward(module: ModuleType, just_imported: bool) -> Iterator[None]:
+    torch.ops.detops._configure_roi_align(True)
+    yield
+    torch.ops.detops._configure_roi_align(False)
+
+
+@hooks.on_import("torchvision.ops.roi_align")
+def _avoid_decomposition(module: Any, just_imported: bool) -> Iterator[None]:
+    """In deterministic mode on CUDA, torchvision compiles ``_roi_align`` instead."""
+    if not (_C.with_cuda and module._has_ops()):
+        yield
         return
-    decomposition = module._roi_align
+    decomposition, can_compile = module._roi_align, module.is_compile_supported
+
+    def is_compile_supported(device_type: str) -> bool:
+        # Dynamo cannot trace the original.
+        return device_type == "cuda" or can_compile(device_type)
 
     def _roi_align(input: torch.Tensor, rois: torch.Tensor, *options: Any) -> torch.Tensor:
         # Only the decomposition has a gradient for the boxes.
         needs_box_gradient = rois.requires_grad and torch.is_grad_enabled()
-        if input.is_cuda and _C.with_cuda and not needs_box_gradient:
+        if input.is_cuda and not (needs_box_gradient and can_compile("cuda")):
             return _roi_align_by_kernels(input, rois, *options)
         try:
             return decomposition(input, rois, *options)
@@ -29,9 +40,11 @@ def _serve_roi_align(module: ModuleType, just_imported: bool) -> Iterator[None]:
             if hooks.are_enabled():
                 module._roi_align = _roi_align  # It has put its compiled form in our place.
 
-    with hooks.replaced(module, "_roi_align", _roi_align):
+    with (
+        hooks.replaced(module, "is_compile_supported", is_compile_supported),
+        hooks.replaced(module, "_roi_align", _roi_align),
+    ):
         yield
-    torch.ops.detops._configure_roi_align(False)
 
 
 def _roi_align_by_kernels(input: torch.Tensor, rois: torch.Tensor, *options: Any) -> torch.Tensor:
