@@ -22,7 +22,6 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 include_directories(csrc)
 # As a flag, because CMake before 3.25.2 does not know that nvcc has C++20.
@@ -58,7 +57,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION
   target_compile_options(_C PRIVATE -fclang-abi-compat=17)
 endif()
 target_link_directories(_C PRIVATE ${TORCH_ROOT}/lib)
-target_link_libraries(_C PRIVATE torchops_host OpenMP::OpenMP_CXX c10 torch_cpu torch_python)
+target_link_libraries(_C PRIVATE torchops_host c10 torch_cpu torch_python ${CMAKE_DL_LIBS})
 # `import torch` comes first and loads its libraries, wherever they are installed.
 set_target_properties(_C PROPERTIES SKIP_BUILD_RPATH ON)
 
