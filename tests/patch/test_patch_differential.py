@@ -221,6 +221,7 @@ def large_calls(layout):
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [lambda x: x, lambda x: x.T.contiguous().T, lambda x: x[:, 1:]],

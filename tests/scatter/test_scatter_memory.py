@@ -337,6 +337,7 @@ def calls_on_a_large_source(device, elements):
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 def test_no_operator_copies_a_large_source():
     peaks = [peak_bytes(call, "cuda") // MB for call in calls_on_a_large_source("cuda", 128 * MB)]
     assert max(peaks) < 96, peaks
@@ -359,6 +360,7 @@ def calls_with_large_scratch():
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 def test_a_call_that_fits_pytorch_fits_with_96_mb_to_spare():
     start = torch.randn(2001, 2001, device="cuda")
     for call in calls_with_large_scratch():
@@ -370,6 +372,7 @@ def test_a_call_that_fits_pytorch_fits_with_96_mb_to_spare():
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 def test_without_room_for_a_pass_the_target_is_unchanged():
     target = torch.zeros(4_000_000, device="cuda")
     index = torch.randint(len(target), (40_000_000,), device="cuda")

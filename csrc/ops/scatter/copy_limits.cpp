@@ -12,9 +12,9 @@ namespace {
 
 // The weights of narrower rows would be much of a copy of them.
 constexpr int64_t kMinWeightedWidth = 8;
-// A long vector cannot be cut into pieces, so it is scaled in passes. Each reads the whole index.
-// With so many slots that it takes more, every strategy's scratch outweighs the stored terms.
-constexpr int64_t kMaxPassesForAlpha = 16;
+// A long vector cannot be cut into pieces, so it is scaled in passes. On an H100 each takes about
+// as long as two whole scatters. With more slots, every strategy's scratch outweighs stored terms.
+constexpr int64_t kMaxPassesForAlpha = 3;
 
 int64_t term_bytes(const ScatterOperands& call) {
   return call.index.numel() * call.src.element_size();
