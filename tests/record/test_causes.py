@@ -196,6 +196,10 @@ x = torch.cat(list(torch.utils.data.DataLoader(x, batch_size=2)))
     "discarded": "torch.manual_seed(RUN)\nmodel(torch.randn(3, 4, device=DEVICE))",
     "absorbed": "x = x + (torch.ops.planted.jitter(x) > 2)",
     "logging in one run": "if RUN:\n    x.abs().mean().item()",
+    "cache filled in one run": """
+if RUN:
+    globals()["cache"] = torch.tensor([1.0, 2]) * torch.arange(2)
+""",
     "order of independent calls": """
 parts = {name: heads[name](x) for name in ['abc', 'cab'][RUN]}
 x = parts['a'] + parts['b']
@@ -226,6 +230,24 @@ b.resize_(0).resize_(8)
     agrees, report, rows = compare(tmp_path / "0", tmp_path / "1")
     assert not agrees and "memory that no operator wrote" in rows["cause"], report
     assert rows["line"] == f"train.py:{line_of(text, '# here')}"
+
+
+@pytest.mark.parametrize("last", ["y = x.sin() if RUN else x.cos()", "if RUN: x.neg_()"])
+def test_what_a_block_leaves_behind_is_its_result(tmp_path, last):
+    for run in (0, 1):
+        record_text(f"import torch; x = torch.ones(2)\n{last}", tmp_path / str(run), RUN=run)
+    agrees, _, rows = compare(tmp_path / "0", tmp_path / "1")
+    assert (agrees, rows["line"]) == (False, "train.py:2")
+
+
+def test_a_run_with_more_steps_differs(tmp_path):
+    text = TRAINING.format(
+        before="    pass", in_loop=" " * 12 + "pass", in_module=" " * 12 + "pass"
+    )
+    for steps in "34":
+        record_text(text.replace("range(4)", f"range({steps})"), tmp_path / steps, DEVICE="cpu")
+    agrees, _, rows = compare(tmp_path / "3", tmp_path / "4")
+    assert (agrees, rows["step"]) == (False, "4") and rows["operator"].endswith("only in b")
 
 
 def test_all_lists_each_kind_and_counts_the_rest(tmp_path, device):

@@ -65,6 +65,7 @@ class _Storage:
     taint: _Taint | None = None
     is_unwritten: bool = False
     is_received: bool = False
+    is_in_both_runs: bool = False
 
 
 def differ(a: Value, b: Value) -> bool:
@@ -99,7 +100,9 @@ class _Run:
         storage = self.storages.get(value.storage)
         return storage.taint if storage else None
 
-    def see(self, value: Value, call: Call, taint: _Taint | None, written: bool) -> None:
+    def see(
+        self, value: Value, call: Call, taint: _Taint | None, written: bool, paired: bool = True
+    ) -> None:
         """`taint` is None if the runs agree on the value."""
         if value.storage == 0:
             return
@@ -111,6 +114,7 @@ class _Run:
         else:
             self.storages.move_to_end(value.storage)
             storage.value, storage.call = value, call
+        storage.is_in_both_runs |= paired
         if written and call.role == "allocate":
             storage.is_unwritten = True
         elif written and call.role == "collective":
@@ -282,14 +286,16 @@ class Comparison:
                 inherited = self._new(Cause.ORDER, a, b)
             taint = _Taint(inherited.origin, inherited.is_result or len(call.inputs) > 1)
         for value in call.inputs if call.role == "enter" else call.outputs:
-            run.see(value, call, taint, written=True)
+            run.see(value, call, taint, written=True, paired=False)
 
     def _counts_of_steps_differ(self) -> bool:
         return not self.is_cut and self._runs[0].process.steps != self._runs[1].process.steps
 
     def _check_the_end(self) -> None:
+        own_results: list[_Taint | None] = []
         for run, other in itertools.permutations(self._runs):
             alive, in_other = run.process.alive or {}, set((other.process.alive or {}).values())
+            own = []
             for number, storage in run.storages.items():
                 taint = storage.taint
                 if taint is None or taint.origin.cause in _WEAK:
@@ -300,7 +306,12 @@ class Comparison:
                     matters = number in alive and alive[number] not in in_other
                     # The rest of the program may use whatever a part of it leaves.
                     matters = matters and (taint.is_result or run.process.is_partial)
-                if matters:
+                is_extra_step = "o" in storage.call.flags and self._counts_of_steps_differ()
+                if is_extra_step or (matters and storage.is_in_both_runs):
                     self._has_effect(taint)
-                if "o" in storage.call.flags and self._counts_of_steps_differ():
-                    self._has_effect(taint)
+                elif matters:
+                    own.append(taint)
+            own_results.append(_earliest(own))
+        # What only one run leaves, such as a cache that it filled, stands against nothing.
+        if all(own_results):
+            self._has_effect(_earliest(own_results))
