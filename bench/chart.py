@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 
@@ -68,14 +69,20 @@ def draw(title, machine, rows):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reports", nargs="+", help="a later file's row replaces an earlier one's")
-    parser.add_argument("--group", default="scatter_add", help="all of its rows are drawn")
+    parser.add_argument("--group", action="append", help="GROUP[:NOTE]; default: scatter_add")
+    parser.add_argument("--title", help="default: the first group")
     parser.add_argument("--output", "-o", type=Path, required=True)
     options = parser.parse_args(argv)
     machine, rows = load(*options.reports)
-    rows = [row for row in rows if row.group == options.group and row.speedup]
-    if not rows:
-        parser.error(f"no rows in the group {options.group!r}")
-    options.output.write_text(draw(options.group, machine, sorted(rows, key=lambda r: -r.speedup)))
+    groups = [group.partition(":") for group in options.group or ["scatter_add"]]
+    drawn = []
+    for group, _, note in groups:
+        chosen = [row for row in rows if row.group == group and row.speedup]
+        if not chosen:
+            parser.error(f"no rows in the group {group!r}")
+        chosen.sort(key=lambda row: -row.speedup)
+        drawn += [replace(row, name=f"{row.name}, {note}") if note else row for row in chosen]
+    options.output.write_text(draw(options.title or groups[0][0], machine, drawn))
 
 
 if __name__ == "__main__":
