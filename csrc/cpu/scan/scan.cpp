@@ -113,9 +113,8 @@ void scan_tile(const ScanProblem& problem, int64_t o, int64_t first, int64_t cou
   if constexpr (kIsFloat<T>) {
     for (int64_t i = 0; i < count; ++i) {
       if (states[i].unproved_end == 0) continue;
-      ExactSum<T> sum{};
-      redo_prefixes(sum, problem.input<T>(o, first + i), problem.output<T>(o, first + i), 0,
-                    states[i].unproved_end);
+      redo_prefixes(ExactSum<T>{}, problem.input<T>(o, first + i), problem.output<T>(o, first + i),
+                    0, states[i].unproved_end);
     }
   }
 }

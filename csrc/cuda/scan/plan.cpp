@@ -13,7 +13,7 @@ constexpr int64_t kUnsplitMaxSteps = 24;
 // A shorter chunk does not repay its exact total. A longer one is slow to redo, and leaves a ragged
 // last wave.
 constexpr int64_t kChunkMinSteps = 4;
-constexpr int64_t kChunkMaxSteps = 32;
+constexpr int64_t kChunkMaxSteps = 16;
 // A thread's own chunk has a total for so few terms only if the device would idle otherwise.
 constexpr int64_t kColumnChunkMinSteps = 8;
 // Lines that give this share of the device's threads work are not worth reading twice.

@@ -50,8 +50,7 @@ __device__ void add_words(ExactSum<T>& sum, Line<int64_t> words) {
 // For a whole warp. `sum` starts as zero, and ends with the parts of this lane and those below.
 template <typename T>
 __device__ __noinline__ void add_parts_exactly(const Team<T>& team, ExactSum<T>& sum) {
-  for (int64_t i = team.part_begin(), end = team.part_end(); i < end; ++i) sum.add(team.terms[i]);
-  sum.carry();
+  add_terms(sum, team.terms, team.part_begin(), team.part_end());
 #pragma unroll 1
   for (int64_t& limb : sum.limbs)
     limb = team.up_to_here(WrappingSum<uint64_t>{uint64_t(limb)}).value;
