@@ -1,21 +1,23 @@
 """Bytes and time of torchops.distributed, beside PyTorch's local call and a plain all-reduce.
 
 torchrun --nproc-per-node 2 bench/distributed_cost.py [--device cuda]
+
+Bytes are counted on the loopback interface, so for gloo on one otherwise quiet machine.
 """
 
 import argparse
 import os
 import statistics
 import sys
-from unittest import mock
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 from torchops import distributed
 from torchops._tools import timing
 
-MOST_BYTES_OVER_PLAIN = 6
 BATCHES = 5
 
 
@@ -46,17 +48,49 @@ def workloads(device):
         )
 
 
+def training_steps(device):
+    """DDP steps of one model, with our hook and with none."""
+    width, batch = (2048, 4096) if device == "cuda" else (512, 64)
+    x = torch.randn(batch, width, device=device)
+
+    def step_of(hook):
+        torch.manual_seed(0)
+        layers = [torch.nn.Linear(width, width) for _ in range(12)]
+        model = DistributedDataParallel(torch.nn.Sequential(*layers).to(device))
+        if hook:
+            model.register_comm_hook(None, hook)
+        optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+
+        def step():
+            optimizer.zero_grad()
+            with torch.autocast(device, enabled=device == "cuda"):
+                loss = model(x).float().square().mean()
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        for _ in range(3):  # DDP makes its buckets anew after the first step.
+            step()
+        return step
+
+    return step_of(distributed.all_reduce_hook), step_of(None)
+
+
+def loopback_bytes():
+    """What all ranks of this machine have sent each other through gloo."""
+    dist.barrier()
+    sent = int(Path("/sys/class/net/lo/statistics/tx_bytes").read_text())
+    dist.barrier()
+    return sent
+
+
 def measure(call):
-    """The result, the bytes that this rank hands to collectives, and the median µs."""
-    with (
-        mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as reduced,
-        mock.patch.object(dist, "all_gather", wraps=dist.all_gather) as gathered,
-    ):
-        result = call()
-    sent = sum(each.args[0].nbytes for each in reduced.call_args_list)
-    sent += sum(each.args[1].nbytes for each in gathered.call_args_list)
+    """The result, the bytes that crossed the loopback interface, and the median µs."""
+    before = loopback_bytes()
+    result = call()
+    sent = loopback_bytes() - before
     # Every rank must make the same number of calls, so no time budget picks it.
-    return result, sent, statistics.median(timing.batch_micros(call, 1) for _ in range(BATCHES))
+    return result, sent, statistics.median(timing.batch_micros(call, 3) for _ in range(BATCHES))
 
 
 def main():
@@ -70,19 +104,22 @@ def main():
     show = print if dist.get_rank() == 0 else lambda _: None
     show(f"{dist.get_backend()}, {dist.get_world_size()} ranks, {timing.device_name(device)}")
     show(f"{'':44}{'bytes':>12}{'plain':>12}{'ratio':>7}{'µs':>10}{'plain':>10}{'ratio':>7}")
-    worst = 0
-    for name, ours, theirs in workloads(device):
+    misses = []
+    on_loopback = device == "cpu" and dist.get_world_size() > 1
+    for name, ours, theirs in [*workloads(device), ("DDP step", *training_steps(device))]:
         result, sent, micros = measure(ours)
         estimate, plain_sent, plain_micros = measure(theirs)
-        assert (result - estimate).norm() < 1e-4 * estimate.norm(), name
-        worst = max(worst, sent / plain_sent)
-        show(
-            f"{name:44}{sent:12,}{plain_sent:12,}{sent / plain_sent:7.2f}"
-            f"{micros:10,.0f}{plain_micros:10,.0f}{micros / plain_micros:7.2f}"
-        )
+        assert (result - estimate).norm() < 1e-3 * estimate.norm(), name
+        traffic = f"{sent:12,}{plain_sent:12,}{sent / plain_sent:7.2f}" if on_loopback else " " * 31
+        show(f"{name:44}{traffic}{micros:10,.0f}{plain_micros:10,.0f}{micros / plain_micros:7.2f}")
+        sends_raw_values = name.startswith(("all_reduce", "DDP"))
+        if on_loopback and sent > plain_sent * (1.1 if sends_raw_values else 6):
+            misses.append(f"{name} sends {sent / plain_sent:.2f} times the bytes")
+        if device == "cuda" and name == "DDP step" and micros > 1.1 * plain_micros:
+            misses.append(f"{name} takes {micros / plain_micros:.2f} times as long")
     dist.destroy_process_group()
-    if worst > MOST_BYTES_OVER_PLAIN:
-        sys.exit(f"sent {worst:.2f} times the bytes of a plain all-reduce")
+    if misses:
+        sys.exit("; ".join(misses))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Every function is a collective. If the ranks' arguments disagree, or one rank's 
 """
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,9 +16,17 @@ from ._agreement import Agreement
 from ._compat.compiler import never_compiled
 from ._errors import raise_pending_errors
 from ._exact_sum import ExactSum, wrapped_dim, wrapped_dims
-from ._fixed_point import FLOAT_TYPES, FixedPoint, as_real, no_specials, planes_for
+from ._exchange import Exchange, all_reduce_in_place, start_mean
+from ._fixed_point import FLOAT_TYPES, FixedPoint, no_specials
 
-__all__ = ["all_reduce", "all_reduce_hook", "argreduce", "reduce_axis", "scatter_add"]
+__all__ = [
+    "ReduceScatter",
+    "all_reduce",
+    "all_reduce_hook",
+    "argreduce",
+    "reduce_axis",
+    "scatter_add",
+]
 
 Group: TypeAlias = "dist.ProcessGroup | None"
 # DDP compares a hook's annotation with this class, which a torch without collectives lacks.
@@ -127,15 +136,12 @@ def argreduce(
 @never_compiled
 def all_reduce(tensor: torch.Tensor, group: Group = None) -> torch.Tensor:
     """Overwrite and return ``tensor``: the exact sum of all ranks' tensors, rounded once."""
-    ranks = _agree_on_terms("all_reduce", tensor, group)
-    if tensor.dtype in FLOAT_TYPES:
-        sums = _spread(ranks, tensor)
-        _add_up(ranks, sums)
-        total = sums.rounded(tensor.shape, tensor.dtype)
-    else:
-        total = _integer_total(ranks, tensor)
-    tensor.detach().copy_(total)
+    _agree_on_terms("all_reduce", tensor, group)
+    all_reduce_in_place(tensor, group, "sum")
     return tensor
+
+
+_hooked_groups = weakref.WeakSet[Any]()
 
 
 @never_compiled
@@ -144,26 +150,52 @@ def all_reduce_hook(group: Group, bucket: GradBucket) -> torch.futures.Future[to
 
     Use it as ``model.register_comm_hook(group, all_reduce_hook)``, with the model's group or None.
     """
-    gradients = bucket.buffer()
-    ranks = _agree_on_terms("all_reduce_hook", gradients, group)
-    sums = _spread(ranks, gradients)
-
-    def finish(_: Any) -> torch.Tensor:
-        return gradients.copy_(sums.rounded(gradients.shape, gradients.dtype, ranks.world_size))
-
-    def finish_if_sent(sent: torch.futures.Future[Any]) -> torch.Tensor:
-        return finish(sent.value())
-
-    if sums.specials is None and sums.digits.numel() > 0:
-        # The usual case: the digits travel while the backward pass goes on.
-        work = dist.all_reduce(sums.digits, group=group, async_op=True)
-        return work.get_future().then(finish_if_sent)
-    _add_up(ranks, sums)
-    done = torch.futures.Future[torch.Tensor](
-        devices=[gradients.device] if gradients.is_cuda else None
-    )
-    done.set_result(finish(None))
+    group = group or dist.group.WORLD
+    # DDP's Python reducer passes (gradient, parameter), and does not look at the future.
+    is_pair = isinstance(bucket, tuple)
+    gradients = bucket[0] if isinstance(bucket, tuple) else bucket.buffer()
+    if group in _hooked_groups:
+        _check_terms("all_reduce_hook", gradients)
+    else:
+        _agree_on_terms("all_reduce_hook", gradients, group)
+        _hooked_groups.add(group)
+    if not is_pair and gradients.numel() > 0:
+        return start_mean(gradients, group)
+    all_reduce_in_place(gradients, group, "mean")
+    done = torch.futures.Future[torch.Tensor]()
+    done.set_result(gradients)
     return done
+
+
+class ReduceScatter:
+    """FSDP2's reduce-scatter, exact and rounded once.
+
+    Use it as ``module.set_custom_reduce_scatter(ReduceScatter())`` on each ``fully_shard`` module.
+    """
+
+    def allocate(
+        self, size: Sequence[int], *, dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        return torch.empty(*size, dtype=dtype, device=device)
+
+    def __call__(
+        self,
+        output_tensor: torch.Tensor,
+        input_tensor: torch.Tensor,
+        group: Group,
+        op: Any,
+        async_op: bool = False,
+    ) -> None:
+        if async_op or not (op == dist.ReduceOp.SUM or op == dist.ReduceOp.AVG):
+            raise NotImplementedError(
+                "ReduceScatter takes only a synchronous SUM or AVG. With a gradient divide factor, "
+                "call set_force_sum_reduction_for_comms(True) as well."
+            )
+        exchange = Exchange(
+            input_tensor.view(-1), group, "sum" if op == dist.ReduceOp.SUM else "mean"
+        )
+        exchange.send()
+        output_tensor.copy_(exchange.own_sums().view_as(output_tensor))
 
 
 def _refuse_tangents(op: str, *tensors: torch.Tensor) -> None:
@@ -181,13 +213,6 @@ def _digit_bits(ranks: Agreement) -> int:
     return 63 - (ranks.world_size - 1).bit_length()
 
 
-def _add_up(ranks: Agreement, sums: FixedPoint) -> None:
-    if sums.digits.numel() > 0:
-        dist.all_reduce(sums.digits, group=ranks.group)
-    if sums.specials is not None:
-        dist.all_reduce(sums.specials, dist.ReduceOp.MAX, ranks.group)
-
-
 def _announce(ranks: Agreement, partial: ExactSum) -> None:
     ranks.low_bit, ranks.high_bit = partial._low_bit, partial._bound.bit_length()
     ranks.has_specials = partial._sums.specials is not None
@@ -197,7 +222,10 @@ def _total(ranks: Agreement, partial: ExactSum) -> FixedPoint:
     sums = partial._sums.repacked(ranks.low_bit, ranks.high_bit, _digit_bits(ranks))
     if ranks.has_specials and sums.specials is None:
         sums = sums._replace(specials=no_specials(sums.digits.size(1), partial.device))
-    _add_up(ranks, sums)
+    if sums.digits.numel() > 0:
+        dist.all_reduce(sums.digits, group=ranks.group)
+    if sums.specials is not None:
+        dist.all_reduce(sums.specials, dist.ReduceOp.MAX, ranks.group)
     return sums
 
 
@@ -209,32 +237,21 @@ def _integer_total(ranks: Agreement, local: torch.Tensor) -> torch.Tensor:
     return total
 
 
-def _agree_on_terms(op: str, tensor: torch.Tensor, group: Group) -> Agreement:
+def _check_terms(op: str, tensor: torch.Tensor) -> None:
+    if tensor.layout != torch.strided:
+        raise NotImplementedError(f"{op}(): not implemented for layout {tensor.layout}")
+    if any(
+        size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    ):
+        raise RuntimeError(f"{op}(): cannot write to an expanded tensor; clone it first")
+    if tensor.is_floating_point() and tensor.dtype not in FLOAT_TYPES:
+        raise NotImplementedError(f"{op}(): not implemented for dtype {tensor.dtype}")
+
+
+def _agree_on_terms(op: str, tensor: torch.Tensor, group: Group) -> None:
     with Agreement(op, group, tensor) as ranks:
         ranks.call = f"shape {list(tensor.shape)}"
-        if tensor.layout != torch.strided:
-            raise NotImplementedError(f"{op}(): not implemented for layout {tensor.layout}")
-        if any(
-            size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-        ):
-            raise RuntimeError(f"{op}(): cannot write to an expanded tensor; clone it first")
-        if tensor.dtype in FLOAT_TYPES:
-            terms = as_real(tensor).reshape(1, 1, -1)
-            survey = torch.ops.detops._survey_terms(terms, None, 1)
-            ranks.low_bit, ranks.high_bit, _, ranks.has_specials = survey
-        elif tensor.is_floating_point():
-            raise NotImplementedError(f"{op}(): not implemented for dtype {tensor.dtype}")
-    return ranks
-
-
-def _spread(ranks: Agreement, tensor: torch.Tensor) -> FixedPoint:
-    terms = as_real(tensor)
-    specials = no_specials(terms.numel(), terms.device) if ranks.has_specials else None
-    form = (ranks.low_bit, _digit_bits(ranks))
-    planes = planes_for(ranks.high_bit - ranks.low_bit, _digit_bits(ranks))
-    return FixedPoint(
-        torch.ops.detops._spread_terms(terms, specials, planes, *form), specials, *form
-    )
+        _check_terms(op, tensor)
 
 
 class _StandIn(torch.autograd.Function):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -13,8 +14,10 @@ import torch
 import torch.distributed as dist
 from exact import DATA_KINDS, FLOATS, assert_same_bytes, make_data
 from exact_columns import column_sums
-from ranks import LOOPBACK, Processes, Ranks
+from ranks import LOOPBACK, Ranks
 from torch.autograd import forward_ad
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import fully_shard
 
 import torchops
 from torchops import distributed
@@ -22,29 +25,12 @@ from torchops import distributed
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-CUDA_GROUPS = [("gloo", 2, "cuda"), ("nccl", 1, "cuda")]
-GROUPS = [
-    *[pytest.param(("gloo", size, "cpu"), id=f"gloo-{size}") for size in (1, 2, 3, 4)],
-    *[pytest.param(g, id=f"{g[0]}-{g[1]}-cuda", marks=pytest.mark.cuda) for g in CUDA_GROUPS],
-]
 DATA = [
     *[(dtype, kind) for dtype in FLOATS for kind in DATA_KINDS],
     (torch.complex64, "special"),
     (torch.complex128, "wide"),
     *[(dtype, "normal") for dtype in (torch.bool, torch.uint8, torch.int16, torch.int64)],
 ]
-
-
-@pytest.fixture(scope="module")
-def processes(tmp_path_factory):
-    started = Processes(tmp_path_factory.mktemp("ranks") / "store")
-    yield started
-    started.close()
-
-
-@pytest.fixture(params=GROUPS)
-def ranks(request, processes):
-    return Ranks(processes, *request.param)
 
 
 @pytest.fixture
@@ -164,7 +150,6 @@ def bytes_sent(function, *arguments, group):
 def test_sends_at_most_6_times_a_plain_all_reduce(ranks):
     plain = torch.zeros(1000)
     for call in [
-        lambda x: (distributed.all_reduce, x[:1000]),
         lambda x: (distributed.reduce_axis, x.view(-1, 1000), 0),
         lambda x: (distributed.scatter_add, plain, 0, torch.randint(1000, x.shape), x),
     ]:
@@ -221,10 +206,11 @@ class Weights(torch.nn.Module):
         return (torch.stack(list(self.rows)) * x).sum()
 
 
-def hooked_gradients(x, bucket_megabytes, group):
-    model = torch.nn.parallel.DistributedDataParallel(
-        Weights(x), process_group=group, bucket_cap_mb=bucket_megabytes
-    )
+def hooked_gradients(x, bucket_megabytes, reducer, group):
+    with torch._dynamo.config.patch(optimize_ddp=reducer):
+        model = torch.nn.parallel.DistributedDataParallel(
+            Weights(x), process_group=group, bucket_cap_mb=bucket_megabytes
+        )
     model.register_comm_hook(group, distributed.all_reduce_hook)
     for _ in range(2):  # DDP makes its buckets anew after the first step.
         model.zero_grad()
@@ -235,9 +221,83 @@ def hooked_gradients(x, bucket_megabytes, group):
 @pytest.mark.parametrize("kind", ["normal", "cancelling", "huge", "special"])
 def test_ddp_hook_at_any_rank_order_and_bucket_size(ranks, kind):
     x = make_data((ranks.size, 3, 40), torch.float32, kind)
-    for order, megabytes in ((x, 25), (x.flip(0), 1e-4)):
-        results = ranks.run(hooked_gradients, [(own, megabytes) for own in order])
+    for order, *options in ((x, 25, True), (x.flip(0), 1e-4, True), (x, 25, "python_reducer")):
+        results = ranks.run(hooked_gradients, [(own, *options) for own in order])
         assert_all_equal(results, column_sums(x, ranks.size))
+
+
+def hook_ahead_of_the_others(x, group):
+    """The first rank's hooks must all return before any other rank has called its own."""
+    buckets = [SimpleNamespace(buffer=row.clone) for row in x]
+    distributed.all_reduce_hook(group, buckets[0]).wait()
+    store, is_first = (group or dist.group.WORLD).get_group_store(), dist.get_rank(group) == 0
+    key = f"started on {x.device.type}"
+    if not is_first:
+        store.wait([key])
+    futures = [distributed.all_reduce_hook(group, bucket) for bucket in buckets]
+    if is_first:
+        store.set(key, "")
+    dist.all_reduce(
+        x.new_ones(5), group=group
+    )  # A collective of the caller's own may come between.
+    return torch.stack([future.wait() for future in futures])
+
+
+def test_the_hook_waits_for_no_other_rank(ranks):
+    x = make_data((ranks.size, 9, 7), torch.float32, "cancelling")
+    results = ranks.run(hook_ahead_of_the_others, [(own,) for own in x])
+    assert_all_equal(results, column_sums(x, ranks.size))
+
+
+def hook_with_waiting_forbidden(x, group):
+    bucket = SimpleNamespace(buffer=x.clone)
+    distributed.all_reduce_hook(group, bucket).wait()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        return distributed.all_reduce_hook(group, bucket).wait()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.cuda
+def test_the_hook_does_not_wait_for_the_gpu(processes):
+    x = torch.randn(1001)
+    results = Ranks(processes, "nccl", 1, "cuda").run(hook_with_waiting_forbidden, [(x,)])
+    assert_all_equal(results, x)
+
+
+@pytest.mark.parametrize("length", [0, 1, 5, 12])
+def test_all_reduce_of_fewer_elements_than_slices(ranks, length):
+    x = make_data((ranks.size, length), torch.float16, "wide")
+    results = ranks.run(distributed.all_reduce, [(own.clone(),) for own in x])
+    assert_all_equal(results, torchops.reduce_axis(x, 0))
+
+
+def sharded_gradients(x, group):
+    mesh = DeviceMesh.from_group(group or dist.group.WORLD, x.device.type)
+    model = fully_shard(Weights(x), mesh=mesh)
+    model.set_custom_reduce_scatter(distributed.ReduceScatter())
+    model(x).backward()
+    return torch.stack([row.grad.to_local() for row in model.parameters()])
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4])
+def test_fsdp_gradients_are_exact(processes, size):
+    x = make_data((size, 3, 41), torch.float32, "cancelling")
+    shards = Ranks(processes, "gloo", size, "cpu").run(sharded_gradients, [(own,) for own in x])
+    assert_same_bytes(torch.cat(shards, 1), column_sums(x, size))
+
+
+def scattered_sum(x, group):
+    comm = distributed.ReduceScatter()
+    out = comm.allocate([len(x) // dist.get_world_size(group)], dtype=x.dtype, device=x.device)
+    comm(out, x, group, dist.ReduceOp.SUM)
+    return out
+
+
+def test_reduce_scatter(ranks):
+    x = make_data((ranks.size, 24), torch.bfloat16, "cancelling")
+    assert_same_bytes(torch.cat(ranks.run(scattered_sum, [(own,) for own in x])), column_sums(x))
 
 
 def call_named(name, *arguments, group):

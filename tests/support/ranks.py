@@ -46,7 +46,7 @@ class Processes:
     def __init__(self, store):
         # They then share one import of PyTorch, and of the compiler, which DDP imports.
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["torch", "torch._dynamo"])
+        context.set_forkserver_preload(["torch", "torch._dynamo", "torch.distributed.fsdp"])
         self.connections, self.processes = [], []
         for rank in range(PROCESSES):
             ours, theirs = context.Pipe()
