@@ -6,7 +6,7 @@ Importing the package registers ``torch.ops.detops``.
 from . import _extension  # noqa: F401  (imports torch and checks its version, so it comes first)
 
 # isort: split
-from . import distributed, torch_scatter
+from . import _integrations, distributed, torch_scatter  # noqa: F401
 from ._errors import raise_pending_errors
 from ._exact_sum import ExactSum
 from ._grouping import Grouping

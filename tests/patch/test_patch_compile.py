@@ -1,6 +1,5 @@
 """The patch under torch.compile with Inductor."""
 
-
 import pytest
 import torch
 import torch.nn.functional as F

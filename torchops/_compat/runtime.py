@@ -17,3 +17,10 @@ def set_eager_deterministic(enabled: bool) -> None:
     The public ``torch.use_deterministic_algorithms`` also imports Inductor, which takes seconds.
     """
     torch._C._set_deterministic_algorithms(enabled)
+
+
+def overloads_of(namespace: str) -> list[Any]:
+    """Every operator of a library that has no named overloads. ``torch.ops`` cannot list them."""
+    names = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
+    library = getattr(torch.ops, namespace)
+    return [getattr(library, name).default for space, _, name in names if space == namespace]
