@@ -62,7 +62,7 @@ def test_weights_for_each_head(device, rows, weights, kind):
         expected = (
             sums_by(edges.target, 4, sent * w[..., None]),
             sums_by(edges.source, 5, (sent_back * w[..., None]).to(rows)),
-            channel_sums(sent_back * sent).to(weights),
+            channel_sums(sent_back * sent).to(device).to(weights),  # whose NaN is the device's
         )
 
         def weighted(x, w):

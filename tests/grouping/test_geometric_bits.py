@@ -249,10 +249,17 @@ def test_int32_edges(device):
     assert patch.fused == {"SAGEConv": 2}
 
 
-@pytest.mark.parametrize(("count", "nodes"), [(2**15, 2**15), (2**15 + 1, 50), (900, 2**15 + 1)])
-def test_both_sides_of_the_limits_of_a_small_graph(device, count, nodes):
+@pytest.mark.parametrize(("count", "nodes"), [(4096, 4096), (4097, 50), (900, 9000)])
+def test_graphs_that_one_block_or_several_group(device, count, nodes):
     edges = make_edges(device, count, nodes, nodes)
     check_layer(LAYERS["transformer"](4), device, edges=edges, nodes=nodes)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("count", "nodes"), [(2**20, 2**20), (2**20 + 1, 50), (900, 2**20 + 1)])
+def test_graphs_that_are_counted_or_sorted(count, nodes):
+    edges = make_edges("cuda", count, nodes, nodes)
+    check_layer(LAYERS["gatv2"](4), "cuda", edges=edges, nodes=nodes)
 
 
 @pytest.mark.cuda

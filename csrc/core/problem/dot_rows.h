@@ -5,7 +5,7 @@
 #include "core/numeric/bounded_sum.h"
 #include "core/numeric/exact_sum.h"
 #include "core/problem/edge_arithmetic.h"
-#include "core/problem/scatter.h"
+#include "core/problem/row_lookup.h"
 
 namespace torchops {
 
@@ -15,11 +15,12 @@ struct DotSide {
   IntArray rows;
   int64_t size = 0;
 
-  // The row that an update reads, or -1 if that is out of range.
   TORCHOPS_INLINE int64_t row_of(int64_t update) const {
-    const int64_t row = rows ? rows[update] : update;
-    return row >= 0 && row < size ? row : -1;
+    return checked(look_up_row(rows, update));
   }
+
+  // -1 for a row that is out of range.
+  TORCHOPS_INLINE int64_t checked(int64_t row) const { return row >= 0 && row < size ? row : -1; }
 };
 
 // out[u, h] = the sum of the terms in the columns of head h, or NaN for a row out of range. The

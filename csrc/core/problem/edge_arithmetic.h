@@ -25,10 +25,16 @@ TORCHOPS_INLINE MathType<T> narrowed(MathType<T> value) {
   if constexpr (std::is_floating_point_v<T>) {
     return value;
   } else if constexpr (std::is_same_v<T, BFloat16>) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    uint32_t pair;  // The low half gets the zero.
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(value), "f"(0.0F));
+    return from_bits<float>(pair);
+#else
     // Just under half a last place, and one more if that place is odd, carries where it must.
     const uint32_t bits = to_bits(value);
     const uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) & 0xffff0000U;
     return value != value ? value : from_bits<float>(rounded);
+#endif
   } else {
 #ifdef __CUDA_ARCH__
     Half half;
@@ -44,7 +50,7 @@ TORCHOPS_INLINE MathType<T> narrowed(MathType<T> value) {
 template <typename T>
 TORCHOPS_INLINE MathType<T> leaky_sum(MathType<T> a, MathType<T> b, MathType<T> slope) {
   const MathType<T> sum = narrowed<T>(a + b);
-  return sum > 0 ? sum : narrowed<T>(sum * slope);
+  return narrowed<T>(sum * (sum > 0 ? 1 : slope));
 }
 
 }  // namespace torchops

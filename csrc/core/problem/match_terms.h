@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/numeric/float_format.h"
+#include "core/problem/row_lookup.h"
 #include "core/problem/term_source.h"
 
 namespace torchops {
@@ -23,7 +24,7 @@ struct MatchTerms {
   IntArray source_rows;  // if absent, the update's number
 
   TORCHOPS_INLINE Update locate(int64_t key, int64_t update, int64_t /*column*/) const {
-    const int64_t source = source_rows ? source_rows[update] : update;
+    const int64_t source = look_up_row(source_rows, update);
     return {{source, source, key}};
   }
 

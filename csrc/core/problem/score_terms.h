@@ -6,48 +6,47 @@
 
 namespace torchops {
 
-template <typename T>
+// Rows are of type T. The gradient of a float32 attention beside 16-bit rows has a wider Out.
+template <typename T, typename Out>
 struct ScoreTerms {
   using Element = T;
   using Term = MathType<T>;
-  using Result = T;
+  using Result = Out;
+  enum : uint8_t { kOwn, kOther };
 
   struct Update {
     int64_t rows[2];
     Term gradient;
   };
 
-  Rows matrices[2];   // own, other
-  int64_t span;       // the channels of a head
-  IntArray own_rows;  // if absent, the key
-  IntArray other_rows;
+  Rows matrices[2];
+  int64_t span;  // the channels of a head
+  IntArray own_rows, other_rows;
   HeadWeights<Term> gradients;  // of the scores
-  // One for each column, for the gradient of `own`. Null for the gradient of the attention itself.
+  // One for each column, for the gradient of `own`, whose groups are its rows. Null for the
+  // gradient of the attention itself.
   const Term* attention;
   Term slope;
-  // The type of the rows before they were widened to T, for a float32 attention's gradient.
-  DType row_type;
 
   TORCHOPS_INLINE Update locate(int64_t key, int64_t update, int64_t column) const {
-    return {{own_rows ? own_rows[update] : key, other_rows[update]}, gradients.at(update, column)};
+    return {{attention != nullptr ? key : own_rows[update], other_rows[update]},
+            gradients.at(update, column)};
   }
 
   TORCHOPS_INLINE Term term(const Update& update, const T* elements, int64_t column) const {
-    const Term own = widened(elements[0]);
-    const Term other = widened(elements[1]);
-    if (attention == nullptr) return narrowed<T>(update.gradient * hidden(own, other));
-    // Narrowing the sum could not change its sign: a sum that small is exact.
-    const Term passed = narrowed<T>(update.gradient * attention[column]);
-    return own + other > 0 ? passed : narrowed<T>(passed * slope);
+    return attention != nullptr
+               ? own_term(update.gradient, elements[kOwn], elements[kOther], attention[column])
+               : attention_term(update.gradient, elements[kOwn], elements[kOther]);
   }
 
- private:
-  TORCHOPS_INLINE Term hidden(Term own, Term other) const {
-    if constexpr (std::is_same_v<T, float>) {
-      if (row_type == DType::Float16) return leaky_sum<Half>(own, other, slope);
-      if (row_type == DType::BFloat16) return leaky_sum<BFloat16>(own, other, slope);
-    }
-    return leaky_sum<T>(own, other, slope);
+  TORCHOPS_INLINE Term own_term(Term gradient, T own, T other, Term factor) const {
+    const Term passed = narrowed<T>(gradient * factor);
+    // Narrowing the sum could not change its sign: a sum that small is exact.
+    return narrowed<T>(passed * (widened(own) + widened(other) > 0 ? 1 : slope));
+  }
+
+  TORCHOPS_INLINE Term attention_term(Term gradient, T own, T other) const {
+    return narrowed<Out>(gradient * leaky_sum<T>(widened(own), widened(other), slope));
   }
 };
 

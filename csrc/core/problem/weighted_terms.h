@@ -3,6 +3,7 @@
 
 #include "core/numeric/divisor.h"
 #include "core/problem/edge_arithmetic.h"
+#include "core/problem/row_lookup.h"
 #include "core/problem/term_source.h"
 
 namespace torchops {
@@ -38,7 +39,7 @@ struct WeightedTerms {
   HeadWeights<Element> weights;
 
   TORCHOPS_INLINE Update locate(int64_t /*key*/, int64_t update, int64_t column) const {
-    return {{source_rows ? source_rows[update] : update}, weights.at(update, column)};
+    return {{look_up_row(source_rows, update)}, weights.at(update, column)};
   }
 
   TORCHOPS_INLINE Term term(const Update& update, const Element* elements,

@@ -101,28 +101,35 @@ at::Tensor group_score_gradient_kernel(const at::Tensor& grad, const at::Tensor&
   at::Tensor out = at::empty_symint(input.sym_sizes(), input.options());
   if (own.is_meta()) return out;
   if (grad.numel() == 0 || out.numel() == 0) return out.zero_();
+  // The kernel's 32-bit form is chosen by the groups and updates alone.
+  TORCH_CHECK_NOT_IMPLEMENTED(greater(own.size(0), other.size(0)) <= UINT32_MAX,
+                              "Grouping(): a score's gradient takes fewer than 2^32 rows");
 
   GroupedUpdates updates = updates_by_group(groups, gather);
   if (of_attention) {  // One group has every update.
     updates.offsets = at::arange(0, updates.count + 1, updates.count, updates.offsets.options());
   }
-  const RowMatrix own_rows(own.to(out.scalar_type()), /*as_real=*/false);
-  const RowMatrix other_rows(other.to(out.scalar_type()), /*as_real=*/false);
+  const RowMatrix own_rows(own, /*as_real=*/false);
+  const RowMatrix other_rows(other, /*as_real=*/false);
   const at::Tensor gradients = in_math_type(grad).contiguous();
   const at::Tensor factors = in_math_type(attention).contiguous();
   const int64_t channels = own.size(-1);
-  visit_float(own_rows.dtype(kGroupingName), [&]<typename T>(T) {
+  const auto sum_terms = [&]<typename T, typename Out>(T, Out) {
     using Term = MathType<T>;
-    const ScoreTerms<T> source{.matrices = {own_rows.rows(), other_rows.rows()},
-                               .span = channels,
-                               .own_rows = of_attention ? int_array(groups.keys()) : IntArray{},
-                               .other_rows = int_array(gather.keys()),
-                               .gradients = {gradients.const_data_ptr<Term>(),
-                                             own_rows.width() / channels, Divisor(channels)},
-                               .attention = of_attention ? nullptr : factors.const_data_ptr<Term>(),
-                               .slope = static_cast<Term>(slope),
-                               .row_type = dtype_of(kGroupingName, own.scalar_type())};
+    const ScoreTerms<T, Out> source{
+        .matrices = {own_rows.rows(), other_rows.rows()},
+        .span = channels,
+        .own_rows = int_array(groups.keys()),
+        .other_rows = int_array(gather.keys()),
+        .gradients = {gradients.const_data_ptr<Term>(), own_rows.width() / channels,
+                      Divisor(channels)},
+        .attention = of_attention ? nullptr : factors.const_data_ptr<Term>(),
+        .slope = static_cast<Term>(slope)};
     sum_computed_terms(source, updates, kGroupSum, of_attention ? out.unsqueeze(0) : out);
+  };
+  visit_float(own_rows.dtype(kGroupingName), [&]<typename T>(T) {
+    if (out.dtype() == own.dtype()) return sum_terms(T{}, T{});
+    sum_terms(T{}, MathType<T>{});
   });
   return out;
 }

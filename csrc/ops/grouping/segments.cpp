@@ -3,8 +3,8 @@
 #include "cpu/group/offsets.h"
 #include "cpu/scatter/scatter.h"
 #include "cpu/segment/dot_rows.h"
+#include "cuda/group/edges.h"
 #include "cuda/group/offsets.h"
-#include "cuda/group/small_graph.h"
 #include "cuda/scatter/scatter.h"
 #include "cuda/segment/dot_rows.h"
 #include "ops/runtime/allocation.h"
@@ -29,14 +29,14 @@ void raise_group_fault(const std::optional<IndexFault>& fault) {
   if (fault) raise_index_error(*fault);
 }
 
-std::array<GroupedIndex, 2> group_small_graph(const char* op, const at::Tensor& edges,
-                                              std::array<int64_t, 2> sizes) {
-  const CudaCall call(edges.device());
+std::array<GroupedIndex, 2> count_edges_on_cuda(const char* op, const at::Tensor& edges,
+                                                std::array<int64_t, 2> sizes) {
+  CudaCall call(edges.device());
   const auto ints = [&](int64_t size) { return allocate_tensor({size}, at::kInt, edges.device()); };
   const int64_t count = edges.size(1);
   const at::Tensor fault = ints(1);
   std::array<GroupedIndex, 2> sides;
-  cuda::SmallGraph graph{op, static_cast<int32_t>(count), {}, fault.mutable_data_ptr<int32_t>()};
+  cuda::EdgesProblem graph{op, static_cast<int32_t>(count), {}, fault.mutable_data_ptr<int32_t>()};
   for (int end = 0; end < 2; ++end) {
     const GroupedIndex& side = sides[end] = {ints(sizes[end] + 1), ints(count), fault, ints(count)};
     graph.ends[end] = {.nodes = edges.const_data_ptr<int64_t>() + end * edges.stride(0),
@@ -46,7 +46,10 @@ std::array<GroupedIndex, 2> group_small_graph(const char* op, const at::Tensor& 
                        .keys = side.keys.mutable_data_ptr<int32_t>(),
                        .order = side.order.mutable_data_ptr<int32_t>()};
   }
-  if constexpr (kWithCuda) cuda::group_small_graph(graph, call.context());
+  if constexpr (kWithCuda) {
+    cuda::group_edges(graph, call.scratch(cuda::edges_scratch_bytes(call.context())),
+                      call.context());
+  }
   call.finish();
   return sides;
 }
@@ -89,9 +92,8 @@ GroupedIndex group_index(const char* op, const at::Tensor& index, int64_t size) 
 std::array<GroupedIndex, 2> group_edges(const char* op, const at::Tensor& edges,
                                         std::array<int64_t, 2> sizes) {
   if (edges.is_cuda() && edges.scalar_type() == at::kLong &&
-      edges.size(1) <= cuda::kMaxSmallGraphEdges &&
-      greater(sizes[0], sizes[1]) <= cuda::kMaxSmallGraphNodes) {
-    return group_small_graph(op, edges, sizes);
+      std::max({edges.size(1), sizes[0], sizes[1]}) <= cuda::kMaxCountedEdges) {
+    return count_edges_on_cuda(op, edges, sizes);
   }
   std::array sides{group_index(op, edges[0], sizes[0]), group_index(op, edges[1], sizes[1])};
   sides[1].fault = sides[0].fault.bitwise_or_(sides[1].fault);

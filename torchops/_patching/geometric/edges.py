@@ -92,5 +92,5 @@ class Edges:
             out = _reduce(x, self.targets, self.sources, weights, "sum")
         if reduce == "sum":
             return out
-        counts = _reduce(out.new_ones(self.targets[1].shape), self.targets, [], None, "sum")
-        return out / counts.clamp_min_(1).view(-1, *[1] * (out.dim() - 1))
+        counts = self.targets[0].diff().clamp_min_(1).to(out.dtype)
+        return out / counts.view(-1, *[1] * (out.dim() - 1))
