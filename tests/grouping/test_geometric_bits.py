@@ -9,6 +9,7 @@ from exact import assert_same_bytes
 from scatter_reference import make_index, name_of
 
 import torchops
+from torchops._patching.geometric import extremes
 
 gnn = pytest.importorskip("torch_geometric.nn")
 
@@ -126,8 +127,17 @@ def test_extremes_with_ties_and_zeros(device, name, aggr, precision):
     check_layer(layer, device, precision, make_edges(device, 90))
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "autocast-bfloat16"])
+@pytest.mark.parametrize("slice_elements", [1, extremes.SLICE_ELEMENTS])
+@pytest.mark.parametrize("name", ["gcn", *ATTENTION])
+def test_extremes_of_weighted_messages(device, monkeypatch, name, slice_elements, precision):
+    monkeypatch.setattr(extremes, "SLICE_ELEMENTS", slice_elements)
+    channels = [20] if name in ATTENTION else []
+    check_layer(LAYERS[name](*channels, aggr="max"), device, precision)
+
+
 @mixed
-@pytest.mark.parametrize("aggr", ["sum", "mean"])
+@pytest.mark.parametrize("aggr", ["sum", "mean", "max", "min"])
 @pytest.mark.parametrize("name", ["gcn", "graph"])
 def test_learned_edge_weights(device, name, aggr, precision):
     layer, edges = LAYERS[name](aggr=aggr), make_edges(device)
@@ -198,14 +208,16 @@ def test_edge_features(device, name, unfused, precision):
     )
 
 
-def test_one_feature_keeps_the_sign_of_a_zero_gradient(device):
-    layer, edges = gnn.GraphConv(1, 1), make_edges(device)
+@pytest.mark.parametrize("aggr", ["sum", "max"])
+def test_one_feature_keeps_the_sign_of_a_zero_gradient(device, aggr):
+    layer, edges = gnn.GraphConv(1, 1, aggr), make_edges(device)
     assert_fusing_changes_nothing(layer, lambda x, w: layer(x, edges, w), [(40, 1), (700,)], device)
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_infinities_and_nans(device, name):
-    layer, edges = LAYERS[name](), make_edges(device, 60)
+@pytest.mark.parametrize("aggr", ["sum", "max"])
+def test_infinities_and_nans(device, name, aggr):
+    layer, edges = LAYERS[name](aggr=aggr), make_edges(device, 60)
     spoil = torch.zeros(40, WIDTH, device=device)
     spoil[1, 2], spoil[5, 0], spoil[7, 7] = torch.inf, -torch.inf, torch.nan
     assert_fusing_changes_nothing(layer, lambda x: layer(x + spoil, edges), [(40, WIDTH)], device)

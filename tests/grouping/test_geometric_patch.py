@@ -56,7 +56,6 @@ def explained():
         (explained, "SAGEConv (explain)"),
         (lambda: gnn.GCNConv(4, 4, decomposed_layers=2), "GCNConv (decomposed_layers)"),
         (lambda: gnn.SAGEConv(4, 4, "std"), "SAGEConv (StdAggregation)"),
-        (lambda: gnn.GCNConv(4, 4, aggr="max"), "GCNConv (an extreme of weighted messages)"),
     ],
 )
 def test_a_layer_that_is_not_understood_runs_its_own_code(make, reason):
@@ -131,6 +130,19 @@ def test_a_pickle_names_nothing_of_ours():
     pickle.loads(stored)(*graph())
 
 
+def test_a_class_that_was_reset_generates_its_method_again():
+    class Reset(gnn.GINConv):
+        pass
+
+    with torchops.patch() as patch:
+        stored = copy.copy(Reset(torch.nn.Identity()))
+        generated = Reset.propagate
+        Reset.propagate = Reset._orig_propagate
+        copy.copy(stored)(*graph())
+        assert Reset.propagate is generated
+    assert patch.fused == {"Reset": 1}
+
+
 @pytest.mark.slow
 def test_the_package_may_be_imported_after_the_patch():
     program = (
@@ -141,7 +153,8 @@ def test_the_package_may_be_imported_after_the_patch():
         "GCNConv(2, 2)(torch.ones(3, 2), torch.tensor([[0, 1], [1, 2]]))\n"
         "assert patch.fused == {'GCNConv': 1}"
     )
-    subprocess.run([sys.executable, "-c", program], check=True)
+    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert finished.returncode == 0 and "Exception ignored" not in finished.stderr, finished.stderr
 
 
 @pytest.mark.parametrize("make", [gnn.GCNConv, gnn.GATv2Conv])
@@ -171,10 +184,11 @@ def test_an_index_that_changes_unseen_is_grouped_again(device, make):
 
 
 @pytest.mark.parametrize("aggr", ["sum", "mean", "max"])
-def test_a_residual_may_be_added_in_place(device, aggr):
+@pytest.mark.parametrize("learns", [None, False, True])
+def test_a_residual_may_be_added_in_place(device, aggr, learns):
     x, edges = graph(device)
     x.requires_grad_()
-    weights = None if aggr == "max" else torch.rand(40, device=device, requires_grad=True)
+    weights = None if learns is None else torch.rand(40, device=device, requires_grad=learns)
     layer = gnn.GraphConv(4, 4, aggr).to(device)
     gradients = []
     for fuse in (False, True):
@@ -186,9 +200,10 @@ def test_a_residual_may_be_added_in_place(device, aggr):
 
 
 @pytest.mark.parametrize("make", [gnn.GCNConv, gnn.GATv2Conv, gnn.TransformerConv])
-def test_second_and_batched_derivatives(device, make):
+@pytest.mark.parametrize("aggr", ["sum", "max"])
+def test_second_and_batched_derivatives(device, make, aggr):
     x, edges = graph(device)
-    x, layer = x.double().requires_grad_(), make(4, 4).to(device).double()
+    x, layer = x.double().requires_grad_(), make(4, 4, aggr=aggr).to(device).double()
     with torchops.patch() as patch:
         assert torch.autograd.gradgradcheck(lambda x: layer(x, edges), x, fast_mode=True)
         jacobians = [
@@ -197,6 +212,19 @@ def test_second_and_batched_derivatives(device, make):
         ]
     torch.testing.assert_close(*jacobians)
     assert patch.fused and not patch.unfused
+
+
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:The usage of")
+def test_torch_scatters_rule_for_ties_is_left_to_it(monkeypatch):
+    monkeypatch.setattr(geometric.typing, "WITH_TORCH_SCATTER", True)
+    monkeypatch.setattr(geometric.utils._scatter, "torch_scatter", torchops.torch_scatter)
+    x = torch.ones(3, 1, device="cuda", requires_grad=True)
+    with torchops.patch() as patch:
+        layer = gnn.GINConv(torch.nn.Identity(), aggr="max").cuda()
+        layer((x, None), torch.tensor([[0, 1], [2, 2]], device="cuda")).sum().backward()
+    assert patch.unfused == {"GINConv (torch_scatter's rule for ties)": 1}
+    assert sorted(x.grad.flatten().tolist()) == [0, 0, 1]
 
 
 def test_a_bad_index_on_the_cpu_gets_the_layers_own_error():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from . import deterministic as _deterministic
-from . import geometric, hooks, inductor  # noqa: F401  (by name too, for tools that bundle applications)
+from . import geometric, hooks, inductor, resample, sample  # noqa: F401  (named for bundling tools)
 
 __all__ = ["Patch", "patch", "unpatch"]
 
@@ -29,8 +29,8 @@ class _Counts(NamedTuple):
 
 
 def _current_counts() -> _Counts:
-    served, passed = map(Counter, torch.ops.detops._patch_counts())
-    return _Counts(served, passed, geometric.fused_calls.copy(), geometric.unfused_calls.copy())
+    served, passed = torch.ops.detops._patch_counts()
+    return _Counts(*map(Counter, (served, passed, geometric.fused_calls, geometric.unfused_calls)))
 
 
 class Patch:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..._grouping import softmax_in_groups
+from .extremes import WeightedExtreme
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _group_edges = torch.ops.detops._group_edges.default
@@ -34,16 +35,11 @@ def check_product(a: Tensor, b: Tensor) -> None:
         raise Unfusable(f"{a.dtype} times {b.dtype}")
 
 
-def check_weights(x: Tensor, reduce: str, *, has_shape: bool) -> None:
-    if reduce not in ("sum", "mean"):
-        raise Unfusable("an extreme of weighted messages")
-    if not has_shape:
-        raise Unfusable(f"weights that do not match {x.dim()}-D features")
-
-
-def check_extreme(x: Tensor) -> None:
-    has_torch_scatter = sys.modules["torch_geometric.typing"].WITH_TORCH_SCATTER
-    if has_torch_scatter and x.is_cuda and x.requires_grad and torch.is_grad_enabled():
+def check_extreme(reduce: str, *factors: Tensor) -> None:
+    """For messages that are computed from `factors`."""
+    if reduce in ("sum", "mean") or not sys.modules["torch_geometric.typing"].WITH_TORCH_SCATTER:
+        return
+    if factors[0].is_cuda and torch.is_grad_enabled() and any(x.requires_grad for x in factors):
         raise Unfusable("torch_scatter's rule for ties")
 
 
@@ -79,17 +75,22 @@ class Edges:
     def aggregate(self, x: Tensor, weights: Tensor | None, reduce: str, is_shared: bool) -> Tensor:
         """Reduce ``weights * x[source]`` by target. Only the caller holds ``x``, unless shared."""
         is_extreme = reduce in ("amax", "amin")
-        is_saved = (is_extreme and x.requires_grad) if weights is None else weights.requires_grad
-        if is_shared and is_saved and torch.is_grad_enabled():
+        is_learned = weights is not None and weights.requires_grad
+        if (
+            is_shared
+            and (is_learned or (is_extreme and x.requires_grad))
+            and torch.is_grad_enabled()
+        ):
             x = x.clone()  # The layer saves a copy too, so `h += conv(h, edges)` may overwrite x.
-        if is_extreme:
-            return _reduce(x, self.targets, self.sources, None, reduce, None, True)
+        sources = self.sources
         if weights is not None and x.size(-1) == 1:
             # Autograd takes no sum over one channel, and so keeps a gradient's negative zero.
-            messages = self.at_sources(x) * weights.unsqueeze(-1)
-            out = _reduce(messages, self.targets, [], None, "sum")
-        else:
-            out = _reduce(x, self.targets, self.sources, weights, "sum")
+            x, sources, weights = self.at_sources(x) * weights.unsqueeze(-1), [], None
+        if is_extreme and weights is not None:
+            return WeightedExtreme.apply(x, weights, self.targets, sources, reduce)
+        if is_extreme:  # with PyTorch's rule for ties at zero
+            return _reduce(x, self.targets, sources, None, reduce, None, True)
+        out = _reduce(x, self.targets, sources, weights, "sum")
         if reduce == "sum":
             return out
         counts = self.targets[0].diff().clamp_min_(1).to(out.dtype)

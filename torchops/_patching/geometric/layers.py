@@ -121,7 +121,7 @@ def _count_nodes(
     layer: Any, edge_index: Tensor, size: Any, sources: Any, targets: Any
 ) -> tuple[int, int]:
     """Check the features of both ends, and return how many nodes each has."""
-    counts = []
+    counts: list[int] = []
     for given, x in zip(_pair(size), (sources, targets), strict=True):
         if x is not None or not counts:
             steps.check_floats(edge_index, x)
@@ -150,8 +150,7 @@ def _is_shared(layer: Any) -> bool:
 def _send_features(layer: Any, edge_index: Tensor, given: Arguments, reduce: str) -> Tensor:
     x, targets = _pair(given.get("x"))
     sizes = _count_nodes(layer, edge_index, given.get("size"), x, targets)
-    if reduce in ("amax", "amin"):
-        steps.check_extreme(x)
+    steps.check_extreme(reduce, x)
     return _group(layer, edge_index, sizes).aggregate(x, None, reduce, is_shared=True)
 
 
@@ -162,7 +161,9 @@ def _send_weighted(layer: Any, edge_index: Tensor, given: Arguments, reduce: str
     x, targets = _pair(given.get("x"))
     sizes = _count_nodes(layer, edge_index, given.get("size"), x, targets)
     steps.check_floats(edge_index, weights)
-    steps.check_weights(x, reduce, has_shape=x.dim() == 2 and weights.numel() == edge_index.size(1))
+    if x.dim() != 2 or weights.numel() != edge_index.size(1):
+        raise Unfusable("weights that do not match the features")
+    steps.check_extreme(reduce, x, weights)
     steps.check_product(x, weights)
     if weights.dim() != 1:
         weights = weights.view(-1)
@@ -175,8 +176,9 @@ def _send_attended(layer: Any, edge_index: Tensor, given: Arguments, reduce: str
     sizes = _count_nodes(layer, edge_index, given.get("size"), x, targets)
     steps.check_floats(edge_index, alpha)
     assert alpha is not None
-    has_shape = x.dim() == 3 and alpha.shape == (edge_index.size(1), x.size(1))
-    steps.check_weights(x, reduce, has_shape=has_shape)
+    if x.dim() != 3 or alpha.shape != (edge_index.size(1), x.size(1)):
+        raise Unfusable("attention that does not match the features")
+    steps.check_extreme(reduce, x, alpha)
     steps.check_product(x, alpha)
     if latest is not alpha:
         edges = _group(layer, edge_index, sizes)
@@ -191,13 +193,13 @@ def _send_values(layer: Any, edge_index: Tensor, given: Arguments, reduce: str) 
     query, key, value = given["query"], given["key"], given["value"]
     steps.check_floats(edge_index, query, value)
     sizes = _count_nodes(layer, edge_index, given.get("size"), key, query)
-    has_shape = (
-        value.dim() == 3
+    if not (
+        value.dim() == key.dim() == 3
         and value.shape[:2] == key.shape[:2] == (sizes[0], layer.heads)
-        and key.dim() == 3
         and query.shape[1:] == key.shape[1:]
-    )
-    steps.check_weights(value, reduce, has_shape=has_shape)
+    ):
+        raise Unfusable("queries, keys and values that do not match")
+    steps.check_extreme(reduce, query, key, value)
     if not query.dtype == key.dtype == value.dtype:
         raise Unfusable("queries, keys and values of several dtypes")
     edges, is_shared = _group(layer, edge_index, sizes), _is_shared(layer)
@@ -237,7 +239,7 @@ def propagate(layer: Any, edge_index: Any, given: Arguments) -> Any:
 
 
 def _score_gat(layer: Any, edge_index: Tensor, given: Arguments) -> tuple[Tensor, Edges]:
-    alpha = given.get("alpha")
+    alpha: Any = given.get("alpha")
     sources, targets = _pair(alpha) if isinstance(alpha, (tuple, list)) else (alpha, alpha)
     sizes = _count_nodes(layer, edge_index, given.get("size"), sources, targets)
     edges = _group(layer, edge_index, sizes)

@@ -6,6 +6,7 @@ changed, now or when that happens. No instance is, so a model pickles as if ther
 
 import contextlib
 import functools
+import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
 from types import MethodType, ModuleType
@@ -89,12 +90,12 @@ def _divert_class(layer_class: type, undo: contextlib.ExitStack) -> None:
         ("_orig_propagate", _fusing),
         ("_jinja_propagate", _fusing),
     ):
-        function = vars(layer_class).get(name)
+        function: Any = vars(layer_class).get(name)
         if layers.is_library_method(function):
             undo.enter_context(hooks.replaced(layer_class, name, divert(function)))
 
 
-def _with_subclasses(layer_class: type) -> Iterator[type]:
+def _with_subclasses(layer_class: Any) -> Iterator[type]:
     yield layer_class
     for subclass in layer_class.__subclasses__():
         yield from _with_subclasses(subclass)
@@ -108,6 +109,10 @@ def diverted(package: ModuleType) -> Iterator[None]:
 
     @functools.wraps(generate)
     def generate_and_divert(layer: Any, *args: Any, **kwargs: Any) -> None:
+        # A class that was reset to its `_orig_propagate` must not seem to have its own method.
+        current = vars(type(layer)).get("propagate")
+        if getattr(current, "__globals__", None) is globals():
+            type(layer).propagate = inspect.unwrap(type(layer).propagate)
         generate(layer, *args, **kwargs)
         if _version is not None:
             _divert_class(type(layer), undo)
