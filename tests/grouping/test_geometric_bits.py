@@ -268,10 +268,10 @@ def test_graphs_that_one_block_or_several_group(device, count, nodes):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(("count", "nodes"), [(2**20, 2**20), (2**20 + 1, 50), (900, 2**20 + 1)])
+@pytest.mark.parametrize(("count", "nodes"), [(2**22, 2**19), (2**22 + 1, 50), (900, 2**22 + 1)])
 def test_graphs_that_are_counted_or_sorted(count, nodes):
     edges = make_edges("cuda", count, nodes, nodes)
-    check_layer(LAYERS["gatv2"](4), "cuda", edges=edges, nodes=nodes)
+    check_layer(LAYERS["transformer"](2), "cuda", edges=edges, nodes=nodes)
 
 
 @pytest.mark.cuda

@@ -236,7 +236,7 @@ def test_a_bad_index_on_the_cpu_gets_the_layers_own_error():
 
 @pytest.mark.cuda
 @pytest.mark.sanitize
-@pytest.mark.parametrize("count", [40, 40_000, 2**20 + 1])
+@pytest.mark.parametrize("count", [40, 40_000, 2**22 + 1])
 @pytest.mark.parametrize("end", [0, 1])
 def test_a_bad_index_on_cuda_is_reported(count, end):
     x, edges = torch.ones(9, 4, device="cuda"), torch.randint(9, (2, count), device="cuda")

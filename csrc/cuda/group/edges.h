@@ -6,9 +6,9 @@
 
 namespace torchops::cuda {
 
-// Of edges, and of nodes. From about here the sorts keep the GPU busy for as long as the host needs
-// to launch them (H100), and their time does not depend on how the edges are skewed.
-inline constexpr int64_t kMaxCountedEdges = 1 << 20;
+// Of edges, and of nodes. Beyond this the host's time for the sorts' launches no longer counts, and
+// theirs does not depend on how the edges are skewed.
+inline constexpr int64_t kMaxCountedEdges = 1 << 22;
 
 // The node at one end of each edge, and the arrays of a GroupedIndex to fill from it.
 struct EdgeEnds {

@@ -15,7 +15,6 @@ from typing import Any
 from torch.compiler import is_compiling
 
 from ... import _C
-from ..._compat.compiler import never_compiled
 from .. import hooks
 from . import layers
 from .edges import Unfusable
@@ -30,10 +29,9 @@ Method = Callable[..., Any]
 _version: str | None = None  # PyTorch Geometric's, while its layers are diverted
 
 
-@never_compiled
 def _try_fused(name: str, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The result of a call, or NotImplemented if the layer must run its own code."""
-    if _version is None:
+    if _version is None or is_compiling():
         return NotImplemented
     label = type(layer).__name__
     try:
@@ -61,7 +59,7 @@ def _fusing(original: Method) -> Method:
 
     @functools.wraps(original)
     def method(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = NotImplemented if is_compiling() else _try_fused(name, layer, args, kwargs)
+        result = _try_fused(name, layer, args, kwargs)
         return original(layer, *args, **kwargs) if result is NotImplemented else result
 
     return method
