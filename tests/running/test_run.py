@@ -1,5 +1,6 @@
 """`python -m torchops run`: the program, its children and the report."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -130,6 +131,33 @@ def test_children_inherit_the_patch_and_are_reported(tmp_path):
     assert len(unpatched) == 2
     assert "-I -c: its Python was told to ignore" in unpatched[0]
     assert "-c: AttributeError" in unpatched[1]
+
+
+LIGHTNING = """
+import lightning, torch
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Embedding(8, 2)
+    def training_step(self, batch):
+        return self.table(batch).mean()
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+trainer = lightning.Trainer(accelerator="cpu", devices=2, max_epochs=1, barebones=True)
+trainer.fit(Model(), torch.utils.data.DataLoader(range(8)))
+"""
+
+
+def test_both_ranks_of_lightning_are_patched(tmp_path):
+    if importlib.util.find_spec("lightning") is None:  # importing it here would take seconds
+        pytest.skip("needs lightning")
+    (tmp_path / "train.py").write_text(LIGHTNING)
+    done = torchops_command("run", "train.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert sections(done.stderr)["served by torchops"]["embedding_backward"][0] == 8
+    assert "patched processes: main, rank 1\n" in done.stderr
 
 
 def test_a_child_without_torch_loads_nothing_more(tmp_path):

@@ -78,7 +78,8 @@ def follow(for_child: Callable[[], Settings], on_start: Callable[[], None]) -> N
             os.environ.update(settings.variables(os.environ))
         else:
             environment = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
-            call.arguments["env"] = environment | settings.variables(environment)
+            if not settings.is_replaced_in(environment):
+                call.arguments["env"] = environment | settings.variables(environment)
         start_subprocess(*call.args, **call.kwargs)
         words = call.arguments["args"]
         command = [os.fsdecode(word) for word in words] if isinstance(words, list | tuple) else []

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 _STARTUP = str(Path(__file__).with_name("startup"))
+_VARIABLE = "TORCHOPS_SESSION"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,11 +34,16 @@ class Settings:
         names = {field.name for field in dataclasses.fields(cls)}
         return cls(**{k: v for k, v in (vars(options) | others).items() if k in names})
 
+    def is_replaced_in(self, environment: Mapping[str, str]) -> bool:
+        """Whether the program is one of our commands, and starts a session of its own."""
+        inherited = environment.get(_VARIABLE)
+        return inherited is not None and json.loads(inherited)["folder"] != self.folder
+
     def variables(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What a child's environment needs, for a Python in it to join."""
         paths = environment.get("PYTHONPATH")
         others = [p for p in os.fspath(paths).split(os.pathsep) if p != _STARTUP] if paths else []
         return {
             "PYTHONPATH": os.pathsep.join([_STARTUP, *others]),
-            "TORCHOPS_SESSION": json.dumps(dataclasses.asdict(self)),
+            _VARIABLE: json.dumps(dataclasses.asdict(self)),
         }
