@@ -101,13 +101,15 @@ class _GlooMeans:
 
     def __init__(self, group: Any) -> None:
         store = dist.PrefixStore("torchops-gathers", group.get_group_store())
-        self._gathers = dist.ProcessGroupGloo(store, group.rank(), group.size())
+        self._gathers: Any = dist.ProcessGroupGloo(
+            store, group.rank(), group.size(), dist.default_pg_timeout
+        )
         self._last_started: Future[Any] = Future()
         self._last_started.set_result(None)
 
     def start(self, terms: Tensor, group: Any) -> Future[Tensor]:
         exchange = Exchange(terms, group, "mean")
-        done = Future[Tensor](devices=[terms.device] if terms.is_cuda else None)
+        done = Future[Any](devices=[terms.device] if terms.is_cuda else None)
         sent = exchange.send(async_op=True).get_future()
         started: Future[Any] = Future()
         earlier, self._last_started = self._last_started, started

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
-from torch.fx.node import map_aggregate
 
 from .. import distributed
 from .._compat.dtensor import call_handlers, is_traced, local_tensor
@@ -19,6 +18,18 @@ from .._compat.runtime import overloads_of
 from .._exact_sum import wrapped_dims
 
 aten, detops = torch.ops.aten, torch.ops.detops
+
+
+def _mapped(value: Any, function: Callable[[Any], Any]) -> Any:
+    """An operator's arguments or results, with ``function`` applied to each tensor."""
+    if isinstance(value, list | tuple):
+        items = [_mapped(each, function) for each in value]
+        return items if isinstance(value, list) else tuple(items)
+    return function(value) if isinstance(value, Tensor) else value
+
+
+def _given(args: Any, position: int, default: Any) -> Any:
+    return args[position] if position < len(args) else default
 
 
 def _shards(placement: Placement, dims: Sequence[int]) -> bool:
@@ -69,7 +80,7 @@ def _local(x: Any, placements: Sequence[Placement]) -> Any:
 
 def _dtensors(args: Any) -> list[DTensor]:
     found: list[DTensor] = []
-    map_aggregate(args, lambda value: found.append(value) if isinstance(value, DTensor) else None)
+    _mapped(args, lambda value: found.append(value) if isinstance(value, DTensor) else None)
     if any(each.device_mesh != found[0].device_mesh for each in found):
         raise RuntimeError("torchops: the DTensors of one call must share their device mesh")
     return found
@@ -99,9 +110,9 @@ def _functional(op: Any) -> Any:
 def _on_whole_tensors(op: Any, args: Any, kwargs: Any) -> Any:
     mesh = _dtensors(args)[0].device_mesh
     everywhere = [Replicate()] * mesh.ndim
-    results = _functional(op)(*map_aggregate(args, lambda x: _local(x, everywhere)), **kwargs)
-    results = map_aggregate(results, lambda x: DTensor.from_local(x, mesh, everywhere))
-    return _deliver(op, args, list(results) if isinstance(results, list) else results)
+    results = _functional(op)(*_mapped(args, lambda x: _local(x, everywhere)), **kwargs)
+    results = _mapped(results, lambda x: DTensor.from_local(x, mesh, everywhere))
+    return _deliver(op, args, results)
 
 
 def _reduce(
@@ -128,7 +139,7 @@ def _reduce(
     if not keepdim:
         shape = [x.size(each) for each in kept]
         placements = [Shard(kept.index(p.dim)) if isinstance(p, Shard) else p for p in placements]
-    return map_aggregate(results, lambda local: _wrap(local, x.device_mesh, placements, shape))
+    return _mapped(results, lambda local: _wrap(local, x.device_mesh, placements, shape))
 
 
 def _sum_or_other(
@@ -147,14 +158,14 @@ def _sum_or_other(
 
 
 def _reduce_axis(op: Any, args: Any, kwargs: Any) -> Any:
-    x, dim, reduce, keepdim = *args, *(None, None, "sum", False)[len(args) :]
+    x, dim, reduce, keepdim = args[0], args[1], _given(args, 2, "sum"), _given(args, 3, False)
     return _sum_or_other(
         x, dim, reduce, keepdim, kwargs.get("dtype"), lambda local: op(local, *args[1:], **kwargs)
     )
 
 
 def _aten_sum(op: Any, args: Any, kwargs: Any) -> Any:
-    x, dim, keepdim = *args, *(None, None, False)[len(args) :]
+    x, dim, keepdim = args[0], _given(args, 1, None), _given(args, 2, False)
     return _sum_or_other(
         x,
         [] if dim is None else dim,
@@ -166,7 +177,7 @@ def _aten_sum(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _argreduce(op: Any, args: Any, kwargs: Any) -> Any:
-    keepdim = len(args) > 3 and args[3]
+    keepdim = _given(args, 3, False)
     return _reduce(args[0], args[1], keepdim, lambda local: op(local, *args[1:]))
 
 
