@@ -1,5 +1,6 @@
 // Overrides of scatter, index_add, index_reduce, index_copy, index_put and put.
 #include "ops/scatter/scatter.h"
+#include "ops/assign/assign.h"
 #include "ops/compat/autograd.h"
 #include "ops/compat/structured_checks.h"
 #include "ops/scatter/by_address.h"
@@ -74,7 +75,16 @@ Results serve_scatter(const Call& call) {
 
 Results serve_scatter_value(const Call& call) {
   check_scatter_as<at::meta::structured_scatter_value>(call, call[3].toScalar());
-  return scatter_elements(call, value_as_source(call), {"scatter", ScatterReduce::Set});
+  const ScatterOptions options{"scatter", ScatterReduce::Set};
+  const at::Tensor& self = call.tensor(0);
+  const at::Tensor& index = call.tensor(2);
+  if (!self.is_cuda() || index.device() != self.device()) {
+    return scatter_elements(call, value_as_source(call), options);
+  }
+  const at::Tensor out = output_for(options.op, self, call.out(), {index});
+  const int64_t dim = wrap_scatter_dim(options.op, call[1].toInt(), self);
+  if (try_assign_value(options.op, out, self, dim, index, call[3].toScalar())) return {out};
+  return {scatter_out(self, dim, index, value_as_source(call), options, out)};
 }
 
 Results serve_scatter_with_reduce(const Call& call) {

@@ -5,6 +5,7 @@
 #include "core/problem/deposit_plan.h"
 #include "cpu/reduce/strategies.h"
 #include "cpu/scatter/scatter.h"
+#include "cuda/assign/plan.h"
 #include "cuda/reduce/strategies.h"
 #include "cuda/resample/plan.h"
 #include "cuda/scatter/plan.h"
@@ -33,6 +34,7 @@ PYBIND11_MODULE(_C, module) {
     };
     add("scatter", "cpu", cpu::scatter_strategies());
     add("scatter", "cuda", scatter_strategies());
+    add("assign", "cuda", assign_strategies());
     add("reduce", "cpu", cpu::reduce_strategies());
     add("reduce", "cuda", reduce_strategies());
     add("deposit", "cpu", deposit_strategies());

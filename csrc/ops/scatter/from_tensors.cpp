@@ -1,6 +1,7 @@
 #include "ops/scatter/from_tensors.h"
 
 #include "cpu/scatter/scatter.h"
+#include "ops/assign/assign.h"
 #include "ops/runtime/allocation.h"
 #include "ops/runtime/dtype.h"
 #include "ops/runtime/index_error.h"
@@ -120,6 +121,10 @@ void scatter_into(const at::Tensor& out, const at::Tensor& self, int64_t dim,
   }
   check_has_slots(options.op, self, dim);
 
+  if (options.reduce == ScatterReduce::Set && extras.prior_fault == nullptr &&
+      try_assign_elements(options.op, out, self, dim, index, src)) {
+    return;
+  }
   const ScatterOperands call{out, self, dim, index, src, options, extras, in_place};
   run_or_fall_back(
       [&] {

@@ -1,5 +1,6 @@
 // detops::_index_put, and _index_put_gradient, its transpose with respect to `values`. Each is the
 // other's derivative. Both have shapes that do not depend on a mask's contents, so they compile.
+#include "ops/assign/assign.h"
 #include "ops/compat/autograd.h"
 #include "ops/compat/vmap.h"
 #include "ops/reduce/reduce.h"
@@ -319,13 +320,19 @@ at::Tensor index_put_out(const char* op, const at::Tensor& self, const OptionalI
   if (!accumulate && try_put_under_mask(result, self, dims, values)) return result;
 
   const bool is_host_scalar = values.is_cpu() && values.dim() == 0 && !self.is_cpu();
-  const at::Tensor updates =
-      is_host_scalar ? at::full({}, values.item(), values.options().device(self.device())) : values;
   const ScatterOptions options{op, accumulate ? ScatterReduce::Sum : ScatterReduce::Set};
-  check_updates(options, self, "values", updates);
+  if (!is_host_scalar || values.dtype() != self.dtype()) {
+    check_updates(options, self, "values", values);
+  }
   at::assert_no_overlap(result, values);
   for (const auto& entry : dims.entries) at::assert_no_overlap(result, entry.index);
   dims.resolve_masks(self.device());
+  if (!accumulate && self.is_cuda()) {
+    check_values_broadcast(op, values, dims.selected_sizes(self));
+    if (try_assign_indexed(result, self, dims, values)) return result;
+  }
+  const at::Tensor updates =
+      is_host_scalar ? at::full({}, values.item(), values.options().device(self.device())) : values;
   IndexPut{result, self, dims, updates, options}.run();
   return result;
 }
