@@ -46,7 +46,7 @@ SCATTERS = [
 ]
 
 
-@routes([torch.float32, torch.int32], ["sum", "set", "prod"], ["cuda"], outer_rows=True)
+@routes([torch.float32, torch.int32], ["sum", "set", "prod"], ["cuda"])
 def test_scatters(device, strategy, dtype, reduce):
     for outer, length, width, slots in SCATTERS:
         src = torch.ones(outer, length, width, dtype=dtype, device=device)

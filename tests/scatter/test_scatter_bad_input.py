@@ -40,7 +40,7 @@ def test_a_bad_index_leaves_the_target_unchanged(device, strategy, dtype, reduce
             assert_same_bytes(target, before)
 
 
-@routes(outer_rows=True)
+@routes()
 def test_a_bad_index_in_one_row_leaves_all_unchanged(device, strategy, dtype, reduce):
     for shape, dim, slots in [((80, 300), 1, 64), ((300, 9), 0, 64), ((40,), 0, 100_000)]:
         check_a_bad_last_index(device, strategy, shape, dim, slots)

@@ -75,6 +75,8 @@ KNOWN = {"sum": SUMS, "mean": MEANS, **OTHERS}
 @routes(reduces=KNOWN)
 def test_known_results(device, strategy, dtype, reduce):
     for dtype, old, terms, expected in KNOWN[reduce]:
+        if strategy == "planes" and dtype.to_real() == f64:
+            continue
         result = into_one_slot(device, strategy, dtype, reduce, old, terms)
         assert_same_bytes(result, tensor_of([expected], dtype))
 

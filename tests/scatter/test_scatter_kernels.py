@@ -167,9 +167,7 @@ def check_cases(cases, device, strategy, dtype, reduce, reference):
         pytest.fail(f"{len(failures)} of {ran} cases:\n" + "\n".join(failures[:6]), pytrace=False)
 
 
-@routes(
-    [*FLOATS, *COMPLEX, *INTEGERS, torch.uint16, torch.uint64, torch.bool], REDUCES, outer_rows=True
-)
+@routes([*FLOATS, *COMPLEX, *INTEGERS, torch.uint16, torch.uint64, torch.bool], REDUCES)
 def test_small_inputs_match_the_reference(device, strategy, dtype, reduce):
     kinds_per_shape = len(DATA_KINDS) if dtype in FLOATS and reduce in ("sum", "mean") else 1
     cases = cases_of(SMALL, dtype, reduce, kinds_per_shape)
@@ -179,7 +177,7 @@ def test_small_inputs_match_the_reference(device, strategy, dtype, reduce):
 LARGER_DTYPES = [*FLOATS, torch.complex64, torch.int8, torch.int16, torch.int32, torch.int64]
 
 
-@routes([*LARGER_DTYPES, torch.bool], REDUCES, ["cuda"], outer_rows=True)
+@routes([*LARGER_DTYPES, torch.bool], REDUCES, ["cuda"])
 def test_larger_inputs_match_the_cpu(device, strategy, dtype, reduce):
     kinds_per_shape = 4 if dtype in FLOATS and reduce == "sum" else 1
     cases = cases_of(LARGER, dtype, reduce, kinds_per_shape)
@@ -209,13 +207,13 @@ SANITIZED = [
 
 
 @pytest.mark.sanitize
-@routes([torch.float32, torch.float64, torch.int64], ["sum"], ["cuda"], outer_rows=True)
+@routes([torch.float32, torch.float64, torch.int64], ["sum"], ["cuda"])
 def test_every_kernel_of_sums(device, strategy, dtype, reduce):
     check_cases(SANITIZED, device, strategy, dtype, reduce, by_exact_strategy)
 
 
 @pytest.mark.sanitize
-@routes([torch.bfloat16, torch.int8], ["mean", "amax", "prod", "set"], ["cuda"], outer_rows=True)
+@routes([torch.bfloat16, torch.int8], ["mean", "amax", "prod", "set"], ["cuda"])
 def test_every_kernel_of_other_reductions(device, strategy, dtype, reduce):
     check_cases(SANITIZED[:-2], device, strategy, dtype, reduce, by_exact_strategy)
 

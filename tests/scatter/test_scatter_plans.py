@@ -7,12 +7,11 @@ from collections import namedtuple
 
 import pytest
 import torch
-from exact import FLOATS, INTEGERS, assert_same_bytes, make_data
+from exact import FLOATS, INTEGERS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scatter_reference import need_of
 
-from torchops import explain, raise_pending_errors
 from torchops._routing import force_strategy, strategies
 
 # Multiprocessors, threads for each, and shared bytes for a block.
@@ -68,10 +67,31 @@ def test_integers_take_atomics_unless_many_updates_meet(length, slots, width, st
             assert plan(length, slots, width, **unfit).strategy != "atomic"
 
 
+@pytest.mark.parametrize(
+    ("length", "slots", "width", "options", "strategy"),
+    [
+        (2**14 - 1, 5000, 1, {}, "owned"),
+        (2**14, 5000, 1, {}, "planes"),
+        (2**14, 5000, 1, {"mean": True}, "owned"),
+        (2**21, 100, 1, {}, "planes"),
+        (2**21 + 1, 100, 1, {}, "table"),
+        (6 * 2**20, 100_000, 1, {}, "planes"),
+        (6 * 2**20 + 1, 100_000, 1, {}, "partition"),
+        (1_200_000, 200_000, 3, {"mean": True}, "planes"),
+        (1_200_000, 200_000, 3, {"dtype": torch.float64}, "binned"),
+        (1_200_000, 2**19 + 1, 3, {}, "binned"),
+        (40_000, 20_000, 40, {}, "planes"),
+        (40_000, 20_000, 41, {}, "counted"),
+    ],
+)
+def test_planes_take_narrow_rows_of_middling_calls(length, slots, width, options, strategy):
+    assert plan(length, slots, width, **options).strategy == strategy
+
+
 def test_rows_of_a_full_index_are_owned_only_where_they_fit():
     assert plan(4096, 4096, outer=8192).strategy == "owned"
     assert plan(4096, 40_960, outer=8192).strategy == "sorted"
-    assert plan(1_000_000, 100_000, outer=128).strategy == "slabs"
+    assert plan(1_000_000, 100_000, outer=128).strategy == "binned"
 
 
 def assert_resident(chosen, device):
@@ -154,42 +174,3 @@ assert (40, "table") in ran and (4000, "partition") in ran and (4000, "table") n
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
-
-
-@pytest.mark.cuda
-@pytest.mark.sanitize
-@pytest.mark.parametrize("dtype", [*FLOATS, torch.int8, torch.int64], ids=str)
-@pytest.mark.parametrize("reduce", ["sum", "mean", "amax"])
-@pytest.mark.parametrize("in_place", [False, True])
-def test_slabs_give_the_bytes_of_the_cpu(dtype, reduce, in_place):
-    name = "det_scatter_" if in_place else "det_scatter"
-    op = getattr(torch.ops.detops, name)
-    for outer, length, slots, inner, expanded in [
-        (5, 9000, 700, 1, 0),
-        (2, 40, 9, 3, 0),
-        (3, 300, 50, 4, 1),
-    ]:
-        src = make_data((outer, length, inner), dtype, "cancelling")
-        target = make_data((outer, slots, inner), dtype, "special")
-        index = torch.randint(slots, (outer, length, 1 if expanded else inner))
-        expected = op(target.clone(), 1, index.expand_as(src), src, reduce)
-        arguments = target.cuda(), 1, index.cuda().expand_as(src), src.cuda(), reduce
-        with force_strategy("slabs"):
-            assert explain(name, *arguments).strategy == "slabs"
-            assert_same_bytes(op(*arguments), expected)
-
-
-@pytest.mark.cuda
-def test_a_bad_index_in_the_last_slab_stops_the_first():
-    target, src = torch.zeros(5, 10, device="cuda"), torch.ones(5, 20, device="cuda")
-    index = torch.zeros(5, 20, dtype=torch.int32, device="cuda")
-    index[-1, -1] = 10
-    with force_strategy("slabs"):
-        torch.ops.detops.scatter_add_(target, 1, index, src)
-        with pytest.raises(IndexError, match="index 10 at position 99"):
-            raise_pending_errors()
-        assert not target.any()
-        result = torch.ops.detops.scatter_add(target, 1, index, src)
-        with pytest.raises(IndexError, match="index 10 at position 99"):
-            raise_pending_errors()
-        assert result.isnan().all()

@@ -45,11 +45,10 @@ def name_of(dtype):
     return str(dtype).removeprefix("torch.")
 
 
-def routes(dtypes=(torch.float32,), reduces=("sum",), devices=("cpu", "cuda"), outer_rows=False):
+def routes(dtypes=(torch.float32,), reduces=("sum",), devices=("cpu", "cuda")):
     """Parametrizes a test by device, strategy, dtype and reduce; the strategy changes fastest.
 
-    The planner's own choice is the strategy "". Pass `outer_rows` if the test has an index with
-    several rows before its scattered dim, which is what `slabs` divides.
+    The planner's own choice is the strategy "".
     """
     parametrize = pytest.mark.parametrize(
         ("device", "strategy", "dtype", "reduce"),
@@ -63,7 +62,7 @@ def routes(dtypes=(torch.float32,), reduces=("sum",), devices=("cpu", "cuda"), o
             for name, served in STRATEGIES[device].items()
             if has_reduce(dtype, reduce)
             and (name == "auto" or need_of(dtype, reduce) in served)
-            and (outer_rows or name != "slabs")
+            and (name != "planes" or dtype.to_real() != torch.float64)
         ],
     )
     return lambda test: parametrize(skip_unless_it_ran(test))

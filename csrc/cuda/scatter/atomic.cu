@@ -8,8 +8,7 @@
 // Needs a flag of scratch for each block, and all its blocks resident at once.
 #include "cuda/common/staged_launch.cuh"
 #include "cuda/scatter/atomic_plan.h"
-#include "cuda/scatter/cells.cuh"
-#include "cuda/scatter/hash.cuh"
+#include "cuda/scatter/sum_cache.cuh"
 
 namespace torchops::cuda {
 namespace {
@@ -17,56 +16,11 @@ namespace {
 using geometry::kAtomicBatch;
 using geometry::kAtomicThreads;
 
-// Direct-mapped. The first term to ask for an entry marks it and goes on to the target, beside its
-// neighbours; only later terms for that element stay here.
-template <typename Bits>
-struct SumCache {
-  using Cell = IntegerSumCell<Bits>;
-  static constexpr int kEntries = 2 * kAtomicThreads;
-  uint32_t tags[kEntries];  // the element's offset + 1, or 0
-  int32_t words[Cell::kWords * kEntries];
-
-  // Written in PTX because, in a kernel with a fence, atomicAdd would send the old value back.
-  __device__ __forceinline__ static void add_to_target(Bits* target, Bits term) {
-    if constexpr (sizeof(Bits) == 8) {
-      asm volatile("red.global.add.u64 [%0], %1;" : : "l"(target), "l"(term));
-    } else {
-      asm volatile("red.global.add.u32 [%0], %1;" : : "l"(target), "r"(term));
-    }
-  }
-
-  __device__ __forceinline__ void add(Bits* target, uint32_t offset, Bits term) {
-    // Neighbouring elements keep to different banks.
-    const uint32_t entry = (offset + (offset / kWarp * kGolden32 >> 16)) % kEntries;
-    uint32_t unused;
-    if (atomicCAS(tags + entry, 0, offset + 1) == offset + 1) {
-      Cell{}.deposit(words + entry, kEntries, term, unused);
-    } else {
-      add_to_target(target + offset, term);
-    }
-  }
-
-  __device__ __forceinline__ void clear(int entry) {
-    tags[entry] = 0;
-    for (int word = 0; word < Cell::kWords; ++word) words[word * kEntries + entry] = 0;
-  }
-
-  __device__ __forceinline__ void flush(Bits* target) {
-    __syncthreads();
-    for (int entry = threadIdx.x; entry < kEntries; entry += kAtomicThreads) {
-      const Bits sum = Cell::sum(words + entry, kEntries);
-      if (sum != 0) add_to_target(target + (tags[entry] - 1), sum);
-      clear(entry);
-    }
-    __syncthreads();
-  }
-};
-
 // Adds `sign` times every batch that has no bad index, and returns whether this thread met one.
 // A thread takes one column of a batch of rows.
 template <typename Bits>
 __device__ __forceinline__ bool add_updates(const ScatterJob& job, const AtomicPlan& plan,
-                                            SumCache<Bits>& cache, Bits sign) {
+                                            SumCache<Bits, kAtomicThreads>& cache, Bits sign) {
   auto* target = static_cast<Bits*>(job.out.data);
   const int lane_row = threadIdx.x / plan.strip_width;
   const int lane_column = threadIdx.x % plan.strip_width;
@@ -101,7 +55,7 @@ __global__
 __launch_bounds__(kAtomicThreads, geometry::kAtomicBlocksPerMultiprocessor) void scatter_atomic(
     const __grid_constant__ ScatterJob job, AtomicPlan plan, int32_t* flags) {
   if (job.failed_earlier()) return abandon(job, blockIdx.x, gridDim.x);
-  __shared__ SumCache<Bits> cache;
+  __shared__ SumCache<Bits, kAtomicThreads> cache;
   for (int entry = threadIdx.x; entry < cache.kEntries; entry += kAtomicThreads) cache.clear(entry);
   __syncthreads();
 

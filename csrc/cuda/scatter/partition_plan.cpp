@@ -24,8 +24,7 @@ constexpr int64_t kPartitionMinElementsPerOutput = 8;
 constexpr int64_t kPartitionMaxBytesPerElement = 256;
 constexpr int64_t kPartitionMaxBytesPerElementInPlace = 32;
 
-}  // namespace
-
+// Whether partitioning beats grouping.
 bool partitioning_pays(const ScatterProblem& problem) {
   if (problem.index.updates() <= (problem.width == 1 ? kCountedFirstScalars : kCountedFirstUpdates))
     return false;
@@ -38,6 +37,8 @@ bool partitioning_pays(const ScatterProblem& problem) {
          table_bytes / elements <= (problem.in_place ? kPartitionMaxBytesPerElementInPlace
                                                      : kPartitionMaxBytesPerElement);
 }
+
+}  // namespace
 
 MaybePlanned<PartitionPlan> plan_partition(const ScatterProblem& problem, DeviceLimits limits,
                                            When when) {

@@ -11,9 +11,6 @@ struct PartitionPlan {
   int64_t mergings_at, pool_at, cleared_bytes;
 };
 
-// Whether partitioning beats grouping, be it at once or in slabs.
-bool partitioning_pays(const ScatterProblem& problem);
-
 MaybePlanned<PartitionPlan> plan_partition(const ScatterProblem& problem, DeviceLimits limits,
                                            When when);
 

@@ -10,7 +10,7 @@
 #include "cuda/scatter/atomic_plan.h"
 #include "cuda/scatter/owned_plan.h"
 #include "cuda/scatter/partition_plan.h"
-#include "cuda/scatter/slabs_plan.h"
+#include "cuda/scatter/planes_plan.h"
 #include "cuda/scatter/table_plan.h"
 #include "cuda/segment/plan.h"
 
@@ -36,11 +36,11 @@ inline constexpr ScatterNeeds kServedUnordered = needs::kAll & ~(needs::kGroups 
 // A call takes the first strategy that serves it and expects to be fastest. The last two always
 // do, and between them serve every problem.
 inline constexpr std::tuple kScatterStrategies{
+    ScatterStrategy{"planes", needs::kIndex | needs::kFloatSum, plan_planes},
     ScatterStrategy{"owned", kServedByCells, plan_owned},
     ScatterStrategy{"atomic", needs::kIndex | needs::kPlainIntegerSum, plan_atomic},
     ScatterStrategy{"table", kServedByCells, plan_table},
     ScatterStrategy{"partition", kServedByCells, plan_partition},
-    ScatterStrategy{"slabs", kServedByCells, plan_slabs},
     ScatterStrategy{"counted", kServedUnordered, plan_counted},
     ScatterStrategy{"binned", kServedUnordered, plan_binned},
     ScatterStrategy{"sorted", needs::kAll & ~needs::kGroups, plan_sorted},

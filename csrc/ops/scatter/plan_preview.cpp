@@ -12,6 +12,9 @@ std::pair<int64_t, int64_t> cooperative_grid(const ScatterPlan& plan) {
   if (const auto* atomic = std::get_if<AtomicPlan>(&plan.strategy)) {
     return {atomic->blocks, geometry::kAtomicThreads};
   }
+  if (const auto* planes = std::get_if<PlanesPlan>(&plan.strategy)) {
+    return {planes->blocks, geometry::kPlanesThreads};
+  }
   if (const auto* binned = std::get_if<BinnedPlan>(&plan.strategy)) {
     return {binned->blocks, geometry::kTableThreads};
   }
