@@ -1,5 +1,6 @@
 #include "cuda/common/grid_stride.cuh"
 #include "cuda/common/report_fault.cuh"
+#include "cuda/group/find_group.cuh"
 #include "cuda/group/offsets.h"
 
 namespace torchops::cuda {
@@ -15,22 +16,12 @@ __global__ void copy_offsets(OffsetsProblem problem, int32_t* flag, FaultRecord*
   }
 }
 
-// A search for each update takes the same time however the groups' lengths are skewed.
 __global__ void find_keys(OffsetsProblem problem, const int32_t* flag) {
   const IntArray offsets{problem.offsets, problem.wide};
   const bool failed = *flag != 0;
   for (int64_t update = first_thread(); update < problem.updates(); update += all_threads()) {
-    int64_t low = 0;
-    int64_t high = problem.groups();
-    while (high - low > 1) {
-      const int64_t middle = (low + high) >> 1;
-      if (offsets[middle] <= update) {
-        low = middle;
-      } else {
-        high = middle;
-      }
-    }
-    problem.write(problem.keys, update, failed ? -1 : low);
+    problem.write(problem.keys, update,
+                  failed ? -1 : find_group(offsets, problem.groups(), update));
   }
 }
 

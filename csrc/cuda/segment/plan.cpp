@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/problem/term_source.h"
+#include "cuda/segment/scalar_groups.h"
 
 namespace torchops {
 namespace {
@@ -15,6 +16,8 @@ using namespace geometry;
 // One thread walks a short group, so the limit grows with the time that the whole call takes.
 constexpr int64_t kMinShortRows = 32;
 constexpr int64_t kMaxShortRows = 256;
+// With this fraction of the device's threads, short groups keep memory busy.
+constexpr int64_t kShortMinOccupancyDivisor = 3;
 // A block's share of a long group, for each of its threads: enough to repay merging. Less in a
 // small call, which waits for its longest thread, and more where the partial sums would not fit.
 constexpr int64_t kMinChunkRowsPerThread = 16;
@@ -28,6 +31,10 @@ constexpr int64_t kRedoMinUpdates = 1 << 15;
 // waste most of each sector, and fewer would leave multiprocessors idle.
 constexpr int64_t kSpacedMinWidth = 24;
 constexpr int64_t kSpacedMinElements = 1 << 19;
+// A warp shares the loads of scalar groups whose average length is in this range. Shorter ones lie
+// side by side anyway, and longer ones would leave most lanes nothing to add.
+constexpr int64_t kByWarpMinTerms = 2;
+constexpr int64_t kByWarpMaxTerms = 64;
 
 bool offsets_fit_32_bits(const ScatterProblem& problem) {
   const int64_t stride = std::max(
@@ -98,8 +105,11 @@ SegmentPlan plan_segments(const ScatterProblem& problem, DeviceLimits limits, bo
                         ? updates
                         : std::max(chunk_rows_per_thread * row_lanes, affordable_rows);
 
-  // Groups of about the average length stay short unless they can keep a whole block busy.
-  const int64_t typical_rows = std::min(2 * row_lanes, 2 * updates / groups);
+  // Groups of about the average length stay short, unless they can keep a whole block busy and a
+  // thread for each would leave much of the device idle.
+  const bool fills_device = groups * vectors * kShortMinOccupancyDivisor >= resident;
+  const int64_t typical_rows =
+      std::min(fills_device ? kMaxShortRows : 2 * row_lanes, 2 * updates / groups);
   plan.short_rows =
       std::clamp(std::max(rows_per_thread, typical_rows), kMinShortRows, kMaxShortRows);
 
@@ -135,12 +145,22 @@ int segment_launches(const ScatterProblem& problem, const SegmentPlan& plan) {
   return 1 + (plan.redoes ? 1 : 0) + (plan.sparse ? copy_launches(problem) : 0);
 }
 
+bool sums_scalars_by_warp(const ScatterProblem& problem, const SegmentPlan& plan) {
+  const int64_t terms = problem.index.updates() / plan.groups;
+  // It writes before it has checked every source row, and leaves a failure to the long blocks.
+  return combine_of(problem) == Combine::FloatSum && problem.width == 1 &&
+         problem.computed == nullptr && !problem.groups.order && !problem.in_place &&
+         plan.fits_32_bits && plan.long_blocks > 0 && terms >= kByWarpMinTerms &&
+         terms <= kByWarpMaxTerms;
+}
+
 MaybePlanned<SegmentPlan> plan_grouped(const ScatterProblem& problem, DeviceLimits limits,
                                        When /*when*/) {
   ScratchLayout scratch;
   const SegmentPlan plan = plan_segments(problem, limits, false, problem.index.keys(), scratch);
   // The first launch clears the scratch.
-  return {{plan, 1 + enlist_launches(plan) + segment_launches(problem, plan), scratch.bytes()}};
+  const int before = 1 + (problem.source_limit > 0 ? 1 : 0) + enlist_launches(plan);
+  return {{plan, before + segment_launches(problem, plan), scratch.bytes()}};
 }
 
 }  // namespace torchops

@@ -1,6 +1,9 @@
 // Routes a segment reduction, and runs the problems that bring their own groups.
 #include "cuda/segment/segments.cuh"
 
+#include "cuda/scatter/index_checks.h"
+#include "cuda/segment/scalar_groups.h"
+
 namespace torchops::cuda {
 namespace {
 
@@ -37,7 +40,18 @@ void run(const ScatterJob& job, const SegmentPlan& plan, Scratch scratch, const 
   Segments segments(job, plan, scratch);
   segments.list = GroupList::of_offsets(job.groups.offsets, job.groups.order);
   scratch.clear(plan.cleared_bytes, context);
-  enlist_long_groups(job, segments, context);
+  if (sums_scalars_by_warp(job, plan)) {
+    sum_scalar_groups(job, segments, context);
+    segments.short_blocks = segments.first_short_block = 0;
+    segments.starts_early = true;
+  } else {
+    if (job.source_limit > 0) {
+      const ScatterIndex sources{
+          .values = job.source_rows, .length = job.index.updates(), .slots = job.source_limit};
+      check_index(job.source_op, sources, 0, &segments.header->fault, context);
+    }
+    enlist_long_groups(job, segments, context);
+  }
   reduce_segments(job, segments, context);
 }
 

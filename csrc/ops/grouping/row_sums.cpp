@@ -6,9 +6,9 @@
 namespace torchops::ops::patch {
 namespace {
 
-bool can_sum_ungrouped(const at::Tensor& table, const RowTerms& terms) {
-  return !terms.offsets.defined() && table.is_cuda() && table.is_floating_point() &&
-         terms.count > 0 && terms.slots > 0 && table.numel() > 0;
+bool can_sum_directly(const at::Tensor& table, const RowTerms& terms) {
+  return table.is_cuda() && table.is_floating_point() && terms.count > 0 && terms.slots > 0 &&
+         table.numel() > 0;
 }
 
 void check_term_types(const at::Tensor& table, const RowTerms& terms, const char* op,
@@ -19,16 +19,24 @@ void check_term_types(const at::Tensor& table, const RowTerms& terms, const char
   }
 }
 
-// A sum needs no order within a slot, so the strategies that group for themselves take a few
-// launches where group_index takes over a dozen. They end in the same segment kernel. With a
-// `source_op`, they also check the source rows.
-at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const RowTerms& terms,
-                                 const ScatterOptions& options, const at::Tensor& self,
-                                 const char* source_op = nullptr) {
+at::Tensor sum_directly_on_cuda(const at::Tensor& table, const RowTerms& terms,
+                                const ScatterOptions& options, const at::Tensor& self,
+                                const char* source_op = nullptr) {
   at::Tensor out =
       allocate_tensor({terms.slots, table.size(1)}, table.scalar_type(), table.device());
+  sum_terms_on_cuda(out, table, terms, options, self, source_op);
+  return out;
+}
+
+}  // namespace
+
+// A sum needs no order within a slot, so the strategies that group for themselves take a few
+// launches where group_index takes over a dozen. They end in the same segment kernel.
+void sum_terms_on_cuda(const at::Tensor& out, const at::Tensor& table, const RowTerms& terms,
+                       const ScatterOptions& options, const at::Tensor& self,
+                       const char* source_op) {
   ScatterProblem problem = problem_of(terms, options, out);
-  problem.index = flat_index(terms.keys, terms.count, terms.slots);
+  if (!terms.offsets.defined()) problem.index = flat_index(terms.keys, terms.count, terms.slots);
   problem.src = RowMatrix(table, /*as_real=*/false).rows();
   problem.self = RowMatrix(self, /*as_real=*/false).rows();
   if (source_op != nullptr) {
@@ -36,18 +44,15 @@ at::Tensor sum_ungrouped_on_cuda(const at::Tensor& table, const RowTerms& terms,
     problem.source_op = source_op;
   }
   run_scatter(problem, table.device());
-  return out;
 }
-
-}  // namespace
 
 at::Tensor reduce_terms(const at::Tensor& table, const RowTerms& terms,
                         const ScatterOptions& options, const at::Tensor& self,
                         at::Tensor* positions) {
   check_term_types(table, terms, options.op, self);
   if (terms.offsets.defined()) return reduce_groups(table, terms, options, self, positions);
-  if (positions == nullptr && can_sum_ungrouped(table, terms)) {
-    return sum_ungrouped_on_cuda(table, terms, options, self);
+  if (positions == nullptr && can_sum_directly(table, terms)) {
+    return sum_directly_on_cuda(table, terms, options, self);
   }
   const GroupedIndex grouped = group_index(options.op, terms.keys, terms.slots);
   const bool has_earlier_flag = table.is_cuda() && terms.fault.defined();
@@ -60,9 +65,9 @@ at::Tensor reduce_terms(const at::Tensor& table, const RowTerms& terms,
 
 at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, RowTerms terms,
                                   const ScatterOptions& options, const at::Tensor& self) {
-  if (can_sum_ungrouped(table, terms)) {
+  if (can_sum_directly(table, terms)) {
     check_term_types(table, terms, options.op, self);
-    return sum_ungrouped_on_cuda(table, terms, options, self, source_op);
+    return sum_directly_on_cuda(table, terms, options, self, source_op);
   }
   check_source_rows(source_op, terms, table.size(0));
   return reduce_terms(table, terms, options, self);

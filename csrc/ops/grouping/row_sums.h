@@ -17,6 +17,12 @@ at::Tensor reduce_terms(const at::Tensor& table, const RowTerms& terms,
                         const ScatterOptions& options, const at::Tensor& self = {},
                         at::Tensor* positions = nullptr);
 
+// A floating-point sum or mean into the contiguous `out`. No argument is empty. With a `source_op`,
+// the kernels also check the source rows.
+void sum_terms_on_cuda(const at::Tensor& out, const at::Tensor& table, const RowTerms& terms,
+                       const ScatterOptions& options, const at::Tensor& self,
+                       const char* source_op);
+
 // check_source_rows, then reduce_terms. It saves two launches where the kernel that groups the
 // terms can check them too.
 at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, RowTerms terms,

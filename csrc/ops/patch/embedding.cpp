@@ -1,6 +1,10 @@
 // Overrides of embedding_bag, forward and backward, and of embedding's backward.
+#include "cuda/group/bags.h"
 #include "ops/grouping/row_sums.h"
 #include "ops/patch/patch.h"
+#include "ops/runtime/allocation.h"
+#include "ops/runtime/cuda_call.h"
+#include "ops/runtime/int_arrays.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -50,12 +54,12 @@ struct Bags {
     TORCH_CHECK(weight.dim() == 2, "weight has to be a 2D Tensor, but got Tensor of dimension ",
                 weight.dim());
     const at::ScalarType index_type = at::result_type(indices, offsets);
-    indices = indices.to(index_type);
+    if (indices.scalar_type() != index_type) indices = indices.to(index_type);
     const at::TensorArg weight_argument(weight, "weight", 1);
     at::checkScalarTypes(kBagOp, at::TensorArg(indices, "indices", 1), {at::kLong, at::kInt});
     at::checkScalarTypes(kBagOp, weight_argument,
                          {at::kHalf, at::kBFloat16, at::kFloat, at::kDouble});
-    offsets = offsets.to(index_type);
+    if (offsets.scalar_type() != index_type) offsets = offsets.to(index_type);
     check_same_device(kBagOp, {weight, indices, offsets, sample_weights});
     if (sample_weights.defined()) {
       TORCH_CHECK(mode == BagMode::Sum,
@@ -105,6 +109,51 @@ GroupedIndex divide_into_bags(const at::Tensor& offsets, int64_t bags, int64_t i
   }
 }
 
+// The bags as groups, with offsets and ids checked.
+struct BagLayout {
+  GroupedIndex groups;
+  at::Tensor sizes;  // of each bag, and then a 0 if there is a last offset
+};
+
+BagLayout lay_out_bags(const Bags& bags, int64_t count) {
+  GroupedIndex groups = divide_into_bags(bags.offsets, bags.count, count);
+  GroupedUpdates ids{count, {}, {}, bags.indices, {}, groups.fault};
+  check_source_rows(kBagOp, ids, bags.weight.size(0));
+  at::Tensor sizes = at::constant_pad_nd(groups.offsets.diff(), {0, 1}).to(bags.indices.dtype());
+  return {std::move(groups), std::move(sizes)};
+}
+
+// The same for a GPU and a positive `count`, in one launch and without calls to ATen.
+BagLayout lay_out_bags_on_cuda(const Bags& bags, int64_t count) {
+  const at::Device device = bags.indices.device();
+  const auto integers = [&](int64_t size) {
+    return allocate_tensor({size}, bags.indices.scalar_type(), device);
+  };
+  BagLayout layout{{.offsets = integers(bags.count + 1),
+                    .keys = integers(count),
+                    .fault = allocate_tensor({1}, at::kInt, device),
+                    .order = {}},
+                   integers(bags.offsets.numel())};
+  const at::Tensor offsets = bags.offsets.contiguous();
+  const CudaCall call(device);
+  if constexpr (kWithCuda) {
+    cuda::describe_bags({.op = kBagOp,
+                         .ids = int_array(bags.indices),
+                         .offsets = int_array(offsets),
+                         .id_count = count,
+                         .bags = bags.count,
+                         .rows = bags.weight.size(0),
+                         .bounds = layout.groups.offsets.mutable_data_ptr(),
+                         .sizes = layout.sizes.mutable_data_ptr(),
+                         .size_count = layout.sizes.numel(),
+                         .bag_of_id = layout.groups.keys.mutable_data_ptr(),
+                         .flag = layout.groups.fault.mutable_data_ptr<int32_t>()},
+                        call.context());
+  }
+  call.finish();
+  return layout;
+}
+
 // Returns (output, offset2bag, bag_size, max_indices), from which PyTorch's own backward pass
 // could also go on.
 template <bool kForwardOnly>
@@ -112,13 +161,12 @@ Results serve_embedding_bag(const Call& call) {
   const Bags bags(call);
   const at::TensorOptions integers = bags.indices.options();
   const int64_t count = bags.count == 0 ? 0 : bags.indices.numel();
-  const GroupedIndex layout = divide_into_bags(bags.offsets, bags.count, count);
+  const bool on_cpu = bags.weight.is_cpu();
+  const auto [layout, bag_size] =
+      on_cpu || count == 0 ? lay_out_bags(bags, count) : lay_out_bags_on_cuda(bags, count);
   RowTerms terms{
       {count, layout.offsets, {}, bags.indices, bags.sample_weights, layout.fault}, {}, 0};
-  check_source_rows(kBagOp, terms, bags.weight.size(0));
 
-  const bool on_cpu = bags.weight.is_cpu();
-  at::Tensor bag_size = at::empty({bags.count + 1}, integers);
   if (bags.padding_idx >= 0) {
     // Padding goes to one more bag, which is then left out.
     terms.offsets.reset();
@@ -126,16 +174,14 @@ Results serve_embedding_bag(const Call& call) {
         layout.keys.masked_fill(bags.indices.narrow(0, 0, count) == bags.padding_idx, bags.count);
     terms.slots = bags.count + 1;
     const at::Tensor ones = at::ones({}, integers).expand({count});
-    index_add_out(kBagOp, bag_size.zero_(), 0, terms.keys, ones, 1, bag_size);
-  } else {
-    at::Tensor sizes = bag_size.narrow(0, 0, bags.count);
-    at::sub_out(sizes, layout.offsets.narrow(0, 1, bags.count),
-                layout.offsets.narrow(0, 0, bags.count));
+    index_add_out(kBagOp, bag_size.resize_({terms.slots}).zero_(), 0, terms.keys, ones, 1,
+                  bag_size);
+    bag_size[bags.count].zero_();
   }
   // As in PyTorch, bag_size may have an unused element for the last offset, depending on the
   // device.
-  bag_size.resize_({on_cpu && !kForwardOnly ? bags.count : bags.offsets.numel()});
-  if (bag_size.numel() > bags.count) bag_size[bags.count].zero_();
+  const int64_t size_count = on_cpu && !kForwardOnly ? bags.count : bags.offsets.numel();
+  if (bag_size.numel() != size_count) bag_size.resize_({size_count});
 
   at::Tensor output;
   at::Tensor max_indices;
@@ -147,9 +193,10 @@ Results serve_embedding_bag(const Call& call) {
                       .take(positions.narrow(0, 0, bags.count));
   } else {
     output = reduce_terms(bags.weight, terms, sum_or_mean(kBagOp, bags.mode == BagMode::Mean));
-    max_indices = at::zeros({on_cpu ? bags.count : 0}, integers);
+    max_indices = on_cpu ? at::zeros({bags.count}, integers)
+                         : allocate_tensor({0}, bags.indices.scalar_type(), integers.device());
   }
-  output.resize_({bags.count, bags.weight.size(1)});
+  if (bags.padding_idx >= 0) output.resize_({bags.count, bags.weight.size(1)});
   const at::Tensor offset2bag = bags.omits_offset2bag(call) ? at::empty({0}, integers)
                                 : bags.count == 0           ? at::zeros_like(bags.indices)
                                                             : layout.keys.to(integers);
@@ -184,7 +231,7 @@ Results serve_bag_weight_gradient(const Call& call) {
     terms.weights = weights.contiguous();
   // Where PyTorch rebuilds offset2bag, indices beyond the last offset get a bag past the last.
   if (grad.is_cpu()) terms.source_rows = terms.source_rows.clamp_max(grad.size(0) - 1);
-  // A forward pass that met bad offsets on CUDA has left bags of -1.
+  // The bags are an argument like any other, so they are checked.
   const at::Tensor sums =
       check_and_reduce_terms(kBagOp, grad, std::move(terms), sum_or_mean(kBagOp, call[6].toBool()));
   return {with_zero_row(sums, call[9].toInt())};

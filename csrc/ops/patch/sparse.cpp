@@ -45,6 +45,17 @@ GroupedIndex decompress(const at::Tensor& offsets, int64_t entries) {
   return group_offsets(kProductOp, offsets, entries, /*open_ends=*/false);
 }
 
+// entries_by_row of a CSR matrix, whose columns are still to be checked.
+RowTerms unchecked_csr_entries(const at::Tensor& matrix) {
+  RowTerms entries;
+  entries.count = matrix._nnz();
+  entries.slots = matrix.size(0);
+  entries.offsets = matrix.crow_indices().contiguous();
+  check_updates(kProductOp, entries, matrix.size(1));
+  entries.source_rows = matrix.col_indices().contiguous();
+  return entries;
+}
+
 // The stored entries by row, each reading the row of the dense factor that its column names.
 // PyTorch does not check a sparse tensor's indices when it makes one.
 RowTerms entries_by_row(const at::Tensor& matrix) {
@@ -52,9 +63,8 @@ RowTerms entries_by_row(const at::Tensor& matrix) {
   entries.count = matrix._nnz();
   entries.slots = matrix.size(0);
   if (matrix.layout() == at::kSparseCsr) {
-    entries.offsets = matrix.crow_indices().contiguous();
-    entries.source_rows = matrix.col_indices().contiguous();
-    check_updates(kProductOp, entries, matrix.size(1));
+    entries = unchecked_csr_entries(matrix);
+    check_source_rows(kProductOp, entries, matrix.size(1));
   } else if (matrix.layout() == at::kSparseCsc) {
     const GroupedIndex columns = decompress(matrix.ccol_indices(), entries.count);
     entries.keys = matrix.row_indices();
@@ -100,6 +110,18 @@ at::Tensor reduce_products(RowTerms entries, const at::Tensor& values, const at:
   return out;
 }
 
+// The sum of those terms. The kernel that reads the columns of a real CSR matrix also checks them.
+at::Tensor sum_products(const at::Tensor& matrix, const at::Tensor& values, const at::Tensor& dense,
+                        const at::Tensor& start) {
+  if (matrix.layout() != at::kSparseCsr || !values.is_floating_point()) {
+    return reduce_products(entries_by_row(matrix), values, dense, {kProductOp}, start);
+  }
+  RowTerms entries = unchecked_csr_entries(matrix);
+  entries.weights = values.contiguous();
+  return check_and_reduce_terms(kProductOp, dense.resolve_neg(), std::move(entries), {kProductOp},
+                                start);
+}
+
 void check_factors(const at::Tensor& left, const at::Tensor& right) {
   TORCH_CHECK(left.dim() == 2 && right.dim() == 2 && left.size(1) == right.size(0),
               "addmm: matrices of shapes ", left.sizes(), " and ", right.sizes(),
@@ -135,8 +157,8 @@ at::Tensor multiply_add(const at::Tensor& self, const at::Tensor& left, const at
   }
   const at::Tensor matrix = transposed ? right.t() : left;
   const at::Tensor values = stored_values(matrix);
-  at::Tensor product = reduce_products(entries_by_row(matrix), scaled_by(values, alpha),
-                                       transposed ? left.t() : right, {kProductOp}, start);
+  at::Tensor product =
+      sum_products(matrix, scaled_by(values, alpha), transposed ? left.t() : right, start);
   if (!transposed) return product;
   return matrix.is_sparse() ? product.t() : product.t().contiguous();  // PyTorch's strides
 }
@@ -166,7 +188,34 @@ Results serve_addmm(const Call& call) {
                        call[4].toScalar())};
 }
 
+// A real CSR matrix times a vector, straight into `out`, which spares torch.mv a copy and a dozen
+// views. False for any other call.
+bool try_csr_times_vector(const at::Tensor& out, const at::Tensor& matrix,
+                          const at::Tensor& vector) {
+  if (!matrix.is_cuda() || matrix.layout() != at::kSparseCsr || !matrix.is_floating_point()) {
+    return false;
+  }
+  const at::Tensor values = matrix.values();
+  const auto is_vector_of = [&](const at::Tensor& tensor, int64_t size) {
+    return size > 0 && tensor.dim() == 1 && tensor.size(0) == size && tensor.is_contiguous() &&
+           !tensor.is_neg() && tensor.dtype() == matrix.dtype() &&
+           tensor.device() == matrix.device();
+  };
+  if (!is_vector_of(out, matrix.size(0)) || !is_vector_of(vector, matrix.size(1)) ||
+      !is_vector_of(values, values.numel()) || out.is_alias_of(vector) || out.is_alias_of(values)) {
+    return false;
+  }
+  RowTerms entries = unchecked_csr_entries(matrix);
+  entries.weights = values;
+  sum_terms_on_cuda(out, vector, entries, {kProductOp}, {}, kProductOp);
+  return true;
+}
+
 Results serve_addmv(const Call& call) {
+  const bool is_mv = call[3].toScalar().equal(0) && call[4].toScalar().equal(1) &&
+                     call.tensor(0).is_same(call.out());
+  if (is_mv && try_csr_times_vector(call.out(), call.tensor(1), call.tensor(2)))
+    return {call.out()};
   return {multiply_add(call.tensor(0).unsqueeze(-1), call.tensor(1), call.tensor(2).unsqueeze(-1),
                        call[3].toScalar(), call[4].toScalar())
               .squeeze_(1)};
