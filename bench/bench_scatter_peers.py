@@ -1,6 +1,8 @@
-"""scatter_add beside rivals that compile first: Inductor, and XLA in both of its modes."""
+"""scatter_add beside rivals that compile first: Inductor, XLA in both modes, wide atomics."""
 
+import ctypes
 import functools
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +10,7 @@ import pytest
 import torch
 from checks import check_scatter
 from inputs import GRID, SCATTERS, expanded
+from nvcc import load_cuda_source
 
 pytestmark = pytest.mark.peers
 
@@ -57,6 +60,39 @@ def test_compiled_grid(compare, device, cell):
     inputs = GRID[cell].make(device)
     peer = functools.partial(compiled_scatter(dynamic=True), *inputs)
     compare_with_peers(compare, *inputs, {"compiled": peer})
+
+
+WIDE_ROWS = [name for name, workload in SCATTERS.items() if math.prod(workload.tail) >= 32]
+ATOMIC_TYPES = [torch.float32, torch.bfloat16, torch.float64]  # as wide_atomics.cu numbers them
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", WIDE_ROWS)
+def test_wide_atomics(compare, name):
+    """Stands in for PyTorch 2.13 and later, where an older one is installed."""
+    if torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("needs sm_90")
+    library = load_cuda_source("wide_atomics.cu")
+    target, rows, src = SCATTERS[name].make("cuda")
+    stream = torch.cuda.current_stream().cuda_stream
+    rest = src.nbytes, src[0].nbytes, ATOMIC_TYPES.index(src.dtype), stream
+
+    def add_with(kind):
+        function = getattr(library, f"{kind}_atomics")
+        pointer, size = ctypes.c_void_p, ctypes.c_int64
+        function.argtypes = [pointer, pointer, pointer, size, size, ctypes.c_int, pointer]
+
+        def call():
+            out = target.clone()
+            assert function(out.data_ptr(), rows.data_ptr(), src.data_ptr(), *rest) == 0
+            return out
+
+        return call
+
+    kinds = ["bulk"] if src.dtype == torch.float64 else ["vector", "bulk"]
+    compare_with_peers(
+        compare, target, rows, src, {f"{kind}-atomics": add_with(kind) for kind in kinds}
+    )
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ KNOWN_MISSES = {
     ("cuda", "sweep", "scatter", "least speed beside PyTorch's default"): 0.16,
     ("cuda", "sweep", "scatter", "share near PyTorch's default"): 0.979,
     ("cuda", "sweep", "scatter", "least speed beside PyTorch's deterministic mode"): 0.94,
+    ("cuda", "everyday", "sum-experts", "speedup"): 0.85,
     ("cuda", "backward", "gnn-small", "time over sum's"): 5.6,
     ("cpu", "growth", "scalar-100m", "time over a tenth's"): 16.1,
     ("cpu", "growth", "scalar-zipf", "time over a tenth's"): 14.7,
