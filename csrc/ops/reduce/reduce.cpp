@@ -13,6 +13,7 @@
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/dtype.h"
 #include "ops/runtime/routing.h"
+#include "ops/runtime/storage_checks.h"
 
 namespace torchops::ops {
 namespace {
@@ -234,6 +235,7 @@ std::tuple<at::Tensor, at::Tensor> argreduce_meta(const at::Tensor& self, int64_
 
 at::Tensor reduce_axis(const at::Tensor& self, at::IntArrayRef dims, Reduction reduction,
                        bool keepdim, std::optional<at::ScalarType> dtype, double correction) {
+  check_storage("reduce_axis", self);
   const DimMask mask = reduced_dims(dims, self.dim());
   const at::ScalarType type = check_reduction(self, dims, mask, reduction, dtype);
   at::Tensor out = allocate_tensor(reduced_sizes(self.sizes(), mask, keepdim), type, self.device());
@@ -243,6 +245,7 @@ at::Tensor reduce_axis(const at::Tensor& self, at::IntArrayRef dims, Reduction r
 
 std::tuple<at::Tensor, at::Tensor> argreduce(const at::Tensor& self, int64_t dim,
                                              Reduction reduction, bool keepdim) {
+  check_storage("argreduce", self);
   const DimMask mask = reduced_dims(dim, self.dim());
   const at::ScalarType type = check_reduction(self, dim, mask, reduction, std::nullopt);
   const auto sizes = reduced_sizes(self.sizes(), mask, keepdim);

@@ -10,9 +10,10 @@ namespace {
 
 // The shared check boxes a call's arguments, which shows in a small call, so these operators call
 // check_storage() themselves.
-constexpr auto kSelfCheckingOperators = std::to_array<std::string_view>(
-    {"scatter_add", "scatter_add_", "det_scatter", "det_scatter_", "_scatter", "_scatter_",
-     "_scatter_onto_zeros", "_index_put", "_take"});
+constexpr auto kSelfCheckingOperators =
+    std::to_array<std::string_view>({"scatter_add", "scatter_add_", "det_scatter", "det_scatter_",
+                                     "_scatter", "_scatter_", "_scatter_onto_zeros", "_index_put",
+                                     "_take", "reduce_axis", "argreduce", "_served_reduction"});
 
 bool sparse_lacks_storage(const at::Tensor& tensor) {
   if (tensor.is_sparse())
