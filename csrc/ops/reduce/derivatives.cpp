@@ -189,7 +189,7 @@ std::vector<at::Tensor> argreduce_backward(const at::Tensor& grad, const Saved& 
   const auto rank = static_cast<int64_t>(sizes.size());
   if (rank == 0) return {grad};
   const ReducedDims dims(reduced_dims(dim, rank), rank);
-  const at::Tensor zeros = at::zeros({}, grad.options()).expand_symint(sizes);
+  const at::Tensor zeros = grad.new_zeros({}).expand_symint(sizes);
   return {zeros.scatter(dim, dims.restore(saved.tensors[0], rank), dims.restore(grad, rank))};
 }
 
