@@ -106,16 +106,19 @@ struct IntegerSum : ReducerBase<Bits> {
 
   TermCast cast;
   uint32_t bias;
+  uint32_t largest_byte;  // 1 for a bool, which is true for any byte but 0
 
   explicit IntegerSum(const ReduceJob& job)
       : cast(job.cast),
-        bias(sizeof(Bits) < 8 && is_signed_integer(cast.from) ? 1U << (8 * cast.bytes - 1) : 0) {}
+        bias(sizeof(Bits) < 8 && is_signed_integer(cast.from) ? 1U << (8 * cast.bytes - 1) : 0),
+        largest_byte(cast.from == DType::Bool ? 1 : UINT8_MAX) {}
 
   __device__ void add(State& state, Bits element, int) const {
     if constexpr (Base::kCasts) {
       state += cast.to_integer(element.bits);
+    } else if constexpr (sizeof(Bits) == 1) {
+      state += lesser(element ^ bias, largest_byte);
     } else {
-      if (sizeof(Bits) == 1 && cast.from == DType::Bool) element = element != 0;
       state += element ^ bias;
     }
   }

@@ -22,7 +22,7 @@ __device__ void add_run(const Reducer& reducer, typename Reducer::State& state, 
   const int step = lanes * kElements;
 #pragma unroll 1
   for (int start = head + lane * kElements; start < packed_end; start += kRowsBatch * step) {
-    Pack packs[kRowsBatch];
+    Pack packs[kRowsBatch]{};  // Left undefined, they would hold registers outside the loop too.
     for (int i = 0; i < kRowsBatch; ++i) {
       const int position = start + i * step;
       if (position < packed_end) packs[i] = __ldg(reinterpret_cast<const Pack*>(run + position));

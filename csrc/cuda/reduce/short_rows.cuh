@@ -36,6 +36,21 @@ __device__ const Element* stage(const Element* source, int count, char* shared) 
   return staged;
 }
 
+template <typename Reducer, typename Element>
+__device__ void add_staged(const Reducer& reducer, typename Reducer::State& state,
+                           const Element* row, int lane, int length, int lanes) {
+  // The loop is bound by its instructions, so a plain float sum does without the tests in add().
+  if constexpr (requires { state.add_double(0.0); }) {
+    if (!reducer.cast.alters_terms()) {
+#pragma unroll 1
+      for (int i = lane; i < length; i += lanes) state.add_double(to_double(row[i]));
+      return;
+    }
+  }
+#pragma unroll 1
+  for (int i = lane; i < length; i += lanes) reducer.add(state, row[i], i);
+}
+
 template <typename Reducer>
 __global__ __launch_bounds__(kReduceThreads, kBriefBlocksPerMultiprocessor) void short_rows_kernel(
     const __grid_constant__ ReduceJob job, const __grid_constant__ Reducer reducer) {
@@ -59,8 +74,7 @@ __global__ __launch_bounds__(kReduceThreads, kBriefBlocksPerMultiprocessor) void
     const auto add_row = [&]<typename Each>(const Each& each, typename Each::State& total) {
       if (row < rows) {
         const auto* terms = reinterpret_cast<const typename Each::Element*>(staged);
-#pragma unroll 1
-        for (int i = lane; i < length; i += lanes) each.add(total, terms[row * length + i], i);
+        add_staged(each, total, terms + row * length, lane, length, lanes);
       }
       merge_in_warp(each, total, lanes);
     };
