@@ -23,7 +23,8 @@ TARGETS = {
     Workload((5_000_000, 100), 1): (2, 1.4, 4),
     Workload((4096, 151_936), 1, BF16): (0.7, 0.65, 2.5),
 }
-HARD = [Workload(TALL, 0), Workload(TALL, 1), Workload((1 << 28,), 0), Workload(TALL, 0, F64)]
+HARD = [Workload(TALL, 0), Workload(TALL, 1), Workload((1 << 28,), 0)]
+HARD += [Workload(TALL, 0, F64), Workload(TALL, 1, F64)]
 each_statistic = pytest.mark.parametrize("reduce", CALLS)
 
 

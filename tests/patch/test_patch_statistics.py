@@ -167,6 +167,7 @@ def test_clipping_takes_a_handful_of_launches_and_replays():
     assert_same_bytes(norms, torch.stack([torchops.reduce_axis(g, 0, "norm") for g in grads]))
 
 
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 @pytest.mark.parametrize("shape", [(2, 3, 4, 5), (2, 3, 1, 5)])
 def test_fake_results_have_our_strides(shape):
     def strides(x):
@@ -174,7 +175,7 @@ def test_fake_results_have_our_strides(shape):
         results = [call(x, dim=2, keepdim=keep) for call in calls for keep in (False, True)]
         return [result.is_contiguous() for result in results]
 
-    with FakeTensorMode(), warnings.catch_warnings(action="ignore"):
+    with FakeTensorMode():
         assert all(strides(torch.empty(shape).contiguous(memory_format=torch.channels_last)))
 
 

@@ -35,6 +35,17 @@ def test_hard_data(device, dtype, kind):
             check_rows_and_columns(make_data(shape, dtype, kind), reduce, device)
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize("terms", [6, 256, 258])
+def test_float64_of_every_size(device, terms):
+    """Results from those that round to 0, through the subnormal, to those that overflow."""
+    powers = [-1074, -1060, -1023, -1020, -540, -530, -511, -352, -349, 449, 452, 511, 513, 1021]
+    x = torch.randn(len(powers), terms, dtype=torch.float64).clamp(-3, 3)
+    x *= torch.tensor([[2.0**power] for power in powers], dtype=torch.float64)
+    for reduce in SPREADS:
+        check_rows_and_columns(x, reduce, device)
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_a_large_mean_does_not_cancel(device, dtype):
     steps = torch.randint(4, (8, 500)).to(dtype) * torch.finfo(dtype).eps

@@ -99,7 +99,8 @@ class SpreadProof {
     if (squares == 0) return exactly(rule_.degrees == 0 ? NAN : 0.0F);
     if constexpr (kIsDouble) {
       using Limits = Moments<double>;
-      if (!(squares >= Limits::kLeastSquares && squares <= Limits::kMostSquares)) return kUnknown;
+      const bool in_range = squares >= Limits::kLeastSquares && squares <= Limits::kMostSquares;
+      if (!in_range) return kUnknown;
     } else if (!is_finite(squares)) {  // Only a term that is not finite does that.
       return exactly(rule_.centred ? NAN : squares);
     }

@@ -14,6 +14,45 @@ __device__ T exact_result(const ReduceJob& job, ExactMoments<T>& moments) {
   return moments.round(spread_rule(job.problem));
 }
 
+// A second try at a short float64 output whose terms are not finite, or whose squares leave the
+// range of Moments. Few threads at once have room for ExactMoments<double>, and this needs none.
+//
+// Scaling by a power of two brings the largest term near 1. That is exact but for terms that then
+// underflow, which are too small to matter to the bound. Scaling a bound back is exact too, or
+// overflows as the result does, unless it is subnormal.
+inline __device__ __noinline__ SpreadBounds rescaled_bounds(const ReduceProblem& problem,
+                                                            const SpreadProof<double>& proof,
+                                                            int64_t offset) {
+  using F = Format<double>;
+  const double* first = static_cast<const double*>(problem.in) + offset;
+  const bool has_one_axis = problem.reduced.count == 1;
+  const int64_t stride = problem.reduced[0].stride;
+  const auto term = [&](int i) {
+    return __ldg(first + (has_one_axis ? i * stride : problem.reduced.locate(i).in));
+  };
+  const auto terms = static_cast<int>(problem.terms);
+  const bool centred = problem.reduction != Reduction::Norm;
+  uint64_t largest = 0;
+  for (int i = 0; i < terms; ++i) largest = greater(largest, to_bits(term(i)) & F::kMagnitude);
+  if (largest >= F::kInfinity) {
+    const double result = centred ? NAN : from_bits<double>(largest);
+    return {result, result};
+  }
+
+  const int field = static_cast<int>(largest >> F::kFractionBits);
+  const auto exponent = static_cast<uint64_t>(lesser(greater(field, 1), 2 * F::kBias - 1));
+  const double unit = from_bits<double>(exponent << F::kFractionBits);
+  const double scale = from_bits<double>((2 * F::kBias - exponent) << F::kFractionBits);
+  Moments<double> moments{};
+  if (centred) moments.set_shift(*first * scale);
+  for (int i = 0; i < terms; ++i) moments.add(term(i) * scale);
+  const SpreadBounds bounds = proof.bounds(moments);
+  const double second = problem.reduction == Reduction::Var ? unit : 1;
+  const double low = bounds.low * unit * second;
+  if (!(low >= 0x1p-1021)) return {0, INFINITY};
+  return {low, bounds.high * unit * second};
+}
+
 // Accumulator is Moments or ExpSum.
 template <typename T, template <typename> typename Accumulator>
 struct ShiftedReducer : ReducerBase<T> {
@@ -61,8 +100,14 @@ struct Spread : ShiftedReducer<T, Moments> {
     return Base::widened(static_cast<const T*>(job.problem.in)[offsets.in]);
   }
 
-  __device__ Outcome finish(const ReduceJob&, const State& state, int64_t) const {
-    const SpreadBounds bounds = proof.bounds(state);
+  __device__ Outcome finish(const ReduceJob& job, const State& state, int64_t offset) const {
+    SpreadBounds bounds = proof.bounds(state);
+    if constexpr (sizeof(T) == 8) {
+      const bool is_short = job.partials == nullptr && job.problem.terms <= kRedoAloneMaxTerms;
+      if (is_short && bounds.high == INFINITY && bounds.low == 0) {
+        bounds = rescaled_bounds(job.problem, proof, offset);
+      }
+    }
     return visit_output([&]<typename Result>(Result) {
       const auto bits = to_bits(round_to<Result>(bounds.high));
       const bool proved = bits == to_bits(round_to<Result>(bounds.low));

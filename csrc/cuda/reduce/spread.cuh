@@ -13,7 +13,9 @@ inline int64_t longest_chain(const ReduceJob& job, ReduceKernel kernel) {
   constexpr int64_t kExtraTermsPerRun = 3 * kPackBytes;
   constexpr int64_t kMergeSteps = 32;
   const ReduceGrid& grid = job.grid;
-  if (kernel == ReduceKernel::ShortRows || kernel == ReduceKernel::ShortColumns) {
+  const bool may_be_rescaled = job.problem.terms <= kRedoAloneMaxTerms;  // by one thread
+  if (may_be_rescaled || kernel == ReduceKernel::ShortRows ||
+      kernel == ReduceKernel::ShortColumns) {
     return job.problem.terms;
   }
   const int64_t own = (ceil_div(grid.terms_per_split, grid.term_lanes.count) + kExtraTermsPerRun) *
