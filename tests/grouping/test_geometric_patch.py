@@ -116,7 +116,7 @@ def test_unpatching_restores_every_class():
             layer(*graph())
     assert patch.fused == {"GATConv": 2, "Late": 1}
     assert [dict(vars(each)) for each in classes] == attributes
-    assert "torchops" not in repr(vars(Late)) and "torchops" not in repr(vars(during))
+    assert not any(hasattr(value, "__wrapped__") for value in vars(Late).values())
 
 
 def test_a_pickle_names_nothing_of_ours():
@@ -139,7 +139,7 @@ def test_a_class_that_was_reset_generates_its_method_again():
         generated = Reset.propagate
         Reset.propagate = Reset._orig_propagate
         copy.copy(stored)(*graph())
-        assert Reset.propagate is generated
+        assert Reset.propagate.__wrapped__ is generated.__wrapped__
     assert patch.fused == {"Reset": 1}
 
 
@@ -169,6 +169,14 @@ def test_scripting_tracing_and_compiling(make):
             traced = torch.jit.trace(layer, (x, edges), check_trace=False)
         assert "detops" not in str(traced.inlined_graph)
         layer = make(4, 4, add_self_loops=False)
+        compiled = torch.compile(layer, backend="eager", fullgraph=True)
+        assert_same_bytes(compiled(x, edges), layer(x, edges))
+
+
+def test_a_propagate_that_calls_super_compiles_whole():
+    x, edges = graph()
+    with torchops.patch():
+        layer = Halving(4, 4, add_self_loops=False)
         compiled = torch.compile(layer, backend="eager", fullgraph=True)
         assert_same_bytes(compiled(x, edges), layer(x, edges))
 

@@ -33,7 +33,7 @@ TORCHOPS_INLINE MathType<T> narrowed(MathType<T> value) {
     // Just under half a last place, and one more if that place is odd, carries where it must.
     const uint32_t bits = to_bits(value);
     const uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) & 0xffff0000U;
-    return value != value ? value : from_bits<float>(rounded);
+    return is_nan(value) ? value : from_bits<float>(rounded);
 #endif
   } else {
 #ifdef __CUDA_ARCH__

@@ -293,7 +293,7 @@ def update_edges(layer: Any, edge_index: Any, given: Arguments) -> Tensor:
     alpha = F.dropout(edges.softmax(scores), layer.dropout, layer.training)
     goes_straight_on = (
         not _is_shared(layer)
-        and _module_of(layer.propagate) == f"{__package__}.methods"
+        and is_library_method(layer.propagate)
         and _MESSAGES.get(_library_name(layer.message)) is _send_attended
     )
     if goes_straight_on:

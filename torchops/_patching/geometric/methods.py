@@ -6,10 +6,9 @@ changed, now or when that happens. No instance is, so a model pickles as if ther
 
 import contextlib
 import functools
-import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
-from types import MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from torch.compiler import is_compiling
@@ -55,42 +54,27 @@ def _try_fused(name: str, layer: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _fusing(original: Method) -> Method:
-    name = original.__name__
+    method_name, try_fused = original.__name__, _try_fused
 
-    @functools.wraps(original)
     def method(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = _try_fused(name, layer, args, kwargs)
+        result = try_fused(method_name, layer, args, kwargs)
         return original(layer, *args, **kwargs) if result is NotImplemented else result
 
-    return method
+    # TorchScript finds the original's source through `__wrapped__`, but its names in `__globals__`.
+    disguised = FunctionType(method.__code__, original.__globals__, closure=method.__closure__)
+    return functools.wraps(original)(disguised)
 
 
-class _FusedOnInstances:
-    """A method that its class still shows unchanged, since TorchScript compiles it from there."""
-
-    def __init__(self, original: Method) -> None:
-        self.original = original
-        self.fusing = _fusing(original)
-
-    def __get__(self, layer: Any, owner: type | None = None) -> Method:
-        if layer is None:
-            return self.original
-        if is_compiling():  # The compiler cannot trace MethodType.
-            return functools.partial(self.original, layer)
-        return MethodType(self.fusing, layer)
+def _is_fusing(function: Any) -> bool:
+    return layers.is_library_method(function) and hasattr(function, "__wrapped__")
 
 
 def _divert_class(layer_class: type, undo: contextlib.ExitStack) -> None:
     # The layer binds the last two to an instance when `explain` or `decomposed_layers` is set.
-    for name, divert in (
-        ("propagate", _FusedOnInstances),
-        ("edge_updater", _FusedOnInstances),
-        ("_orig_propagate", _fusing),
-        ("_jinja_propagate", _fusing),
-    ):
+    for name in ("propagate", "edge_updater", "_orig_propagate", "_jinja_propagate"):
         function: Any = vars(layer_class).get(name)
-        if layers.is_library_method(function):
-            undo.enter_context(hooks.replaced(layer_class, name, divert(function)))
+        if layers.is_library_method(function) and not _is_fusing(function):
+            undo.enter_context(hooks.replaced(layer_class, name, _fusing(function)))
 
 
 def _with_subclasses(layer_class: Any) -> Iterator[type]:
@@ -107,13 +91,19 @@ def diverted(package: ModuleType) -> Iterator[None]:
 
     @functools.wraps(generate)
     def generate_and_divert(layer: Any, *args: Any, **kwargs: Any) -> None:
-        # A class that was reset to its `_orig_propagate` must not seem to have its own method.
-        current = vars(type(layer)).get("propagate")
-        if getattr(current, "__globals__", None) is globals():
-            type(layer).propagate = inspect.unwrap(type(layer).propagate)
+        layer_class = type(layer)
+        # A class that was reset to the base's method must not seem to have one of its own.
+        own: Any = vars(layer_class).get("propagate")
+        if _is_fusing(own) and own.__wrapped__ is getattr(base.propagate, "__wrapped__", None):
+            layer_class.propagate = base.propagate
+        before = dict(vars(layer_class))
         generate(layer, *args, **kwargs)
+        # It keeps the inherited methods under other names, where ours would outlive the patch.
+        for name, function in list(vars(layer_class).items()):
+            if function is not before.get(name) and _is_fusing(function):
+                setattr(layer_class, name, function.__wrapped__)
         if _version is not None:
-            _divert_class(type(layer), undo)
+            _divert_class(layer_class, undo)
 
     with contextlib.ExitStack() as undo:
         undo.enter_context(hooks.replaced(base, "_set_jittable_templates", generate_and_divert))
