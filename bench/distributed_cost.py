@@ -48,9 +48,9 @@ def workloads(device):
         )
 
 
-def training_steps(device):
+def training_steps(device, batch):
     """DDP steps of one model, with our hook and with none."""
-    width, batch = (2048, 4096) if device == "cuda" else (512, 64)
+    width = 2048 if device == "cuda" else 512
     x = torch.randn(batch, width, device=device)
 
     def step_of(hook):
@@ -106,7 +106,9 @@ def main():
     show(f"{'':44}{'bytes':>12}{'plain':>12}{'ratio':>7}{'µs':>10}{'plain':>10}{'ratio':>7}")
     misses = []
     on_loopback = device == "cpu" and dist.get_world_size() > 1
-    for name, ours, theirs in [*workloads(device), ("DDP step", *training_steps(device))]:
+    batches = (4096, 32_768) if device == "cuda" else (64,)
+    steps = [(f"DDP step, batch of {size:,}", *training_steps(device, size)) for size in batches]
+    for name, ours, theirs in [*workloads(device), *steps]:
         result, sent, micros = measure(ours)
         estimate, plain_sent, plain_micros = measure(theirs)
         assert (result - estimate).norm() < 1e-3 * estimate.norm(), name
@@ -115,7 +117,7 @@ def main():
         sends_raw_values = name.startswith(("all_reduce", "DDP"))
         if on_loopback and sent > plain_sent * (1.1 if sends_raw_values else 6):
             misses.append(f"{name} sends {sent / plain_sent:.2f} times the bytes")
-        if device == "cuda" and name == "DDP step" and micros > 1.1 * plain_micros:
+        if device == "cuda" and name.startswith("DDP") and micros > 1.1 * plain_micros:
             misses.append(f"{name} takes {micros / plain_micros:.2f} times as long")
     dist.destroy_process_group()
     if misses:

@@ -13,6 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
+from ._reduce import reduce_axis
+
 
 def _bytes(tensor: Tensor) -> Tensor:
     """Every backend moves bytes, whatever types it can add."""
@@ -22,7 +24,7 @@ def _bytes(tensor: Tensor) -> Tensor:
 class Exchange:
     """The buffers and steps of one sum of contiguous vectors; ``reduce`` may also be "mean"."""
 
-    def __init__(self, terms: Tensor, group: Any, reduce: str) -> None:
+    def __init__(self, terms: Tensor, group: Any, reduce: Any) -> None:
         self._terms, self._group, self._reduce = terms, group, reduce
         self._ranks = dist.get_world_size(group)
         self._width = -(-len(terms) // self._ranks)
@@ -45,9 +47,7 @@ class Exchange:
 
     def own_sums(self) -> Tensor:
         """This rank's slice of the result, once the slices have landed."""
-        return torch.ops.detops.reduce_axis.default(
-            self._landed, [0], self._reduce, dtype=self._terms.dtype
-        )
+        return reduce_axis(self._landed, 0, self._reduce, dtype=self._terms.dtype)
 
     def prepare_gather(self) -> tuple[Tensor, Tensor, Tensor]:
         """The bytes to gather into, this rank's bytes, and the result that they will then hold."""
