@@ -66,6 +66,13 @@ DATA, ORDER, OUTSIDE = "data came in different", "another order", "outside PyTor
 
 CAUSES = {
     "operator": (OPERATOR, "x = torch.ops.planted.jitter(x)  # here"),
+    "operator, through a tensor that a loss saves": (
+        OPERATOR,
+        "scores = heads['a'](x)\n"
+        "error = torch.ops.planted.jitter(scores.detach()) - scores.detach()  # here\n"
+        "nn.functional.cross_entropy(scores + 1e3 * error, x.argmax(1)).backward()\n"
+        "x = x + heads['a'].bias.grad",
+    ),
     "default generator": (GENERATOR, "torch.seed()\nx = x + torch.randn_like(x)  # here"),
     "own generator": (
         GENERATOR,

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from .alignment import Upcoming, leftovers, pairs
-from .trace import Call, Process, Value
+from .trace import Call, Process, Site, Value
 
 _REMEMBERED_STORAGES = 50_000
 _PATIENCE = 100_000  # calls in which an earlier difference may yet turn out to have an effect
@@ -133,6 +133,9 @@ class Comparison:
     def __init__(self, a: Process, b: Process, thread: int) -> None:
         self._runs = _Run(a, thread), _Run(b, thread)
         self._origins: dict[object, Difference] = {}  # the first of each kind
+        # What an operator saves inside itself is first seen in its backward pass, at the same site.
+        self._saved: dict[Site | None, _Taint] = {}
+        self._sites_in_backward: set[Site | None] = set()
         self.first: Difference | None = None  # that has an effect
         self.is_cut = a.alive is None or b.alive is None
         self.calls = self.steps = self.unhashed = 0
@@ -192,8 +195,8 @@ class Comparison:
         if a.role == "enter":
             return self._new(Cause.ORDER if self._is_swapped(x.hash, y.hash) else Cause.DATA, a, b)
         if known_a is None or known_b is None:
-            if "b" in a.flags and x.storage != 0:  # An operator saved it for its backward pass.
-                return self._new(Cause.WORKSPACE, a, b)
+            if "b" in a.flags and x.storage != 0:
+                return self._saved.get(a.site) or self._new(Cause.WORKSPACE, a, b)
             return self._new(Cause.ORDER if self._is_swapped(x.hash, y.hash) else Cause.DATA, a, b)
         if known_a.is_received:
             return self._new(Cause.RECEIVED, a, b)
@@ -240,7 +243,18 @@ class Comparison:
             if reaching and (outputs or reaching.is_result or reaching.origin.cause not in _WEAK):
                 self._has_effect(reaching)
         if a.role == "compute":
+            self._note_saved(a, taint or inherited)
             self._count(a, b, inherited is None, any(changed))
+
+    def _note_saved(self, call: Call, taint: _Taint | None) -> None:
+        if "b" in call.flags:
+            self._sites_in_backward.add(call.site)
+            return
+        if call.site in self._sites_in_backward:  # A new forward pass begins.
+            self._sites_in_backward.remove(call.site)
+            self._saved.pop(call.site, None)
+        if taint is not None and taint.origin.cause not in _WEAK:
+            self._saved.setdefault(call.site, taint)
 
     def _explain_outputs(self, a: Call, b: Call, inherited: _Taint | None) -> _Taint:
         taint = inherited
