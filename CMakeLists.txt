@@ -47,7 +47,7 @@ set_source_files_properties(csrc/ops/compat/vmap.cpp PROPERTIES
 target_precompile_headers(_C PRIVATE
   <ATen/ATen.h> <ATen/ExpandUtils.h> <torch/csrc/autograd/VariableTypeUtils.h>
   <torch/csrc/autograd/functions/utils.h> <torch/library.h>)
-set_target_properties(_C PROPERTIES UNITY_BUILD ${TORCHOPS_UNITY} UNITY_BUILD_BATCH_SIZE 8)
+set_target_properties(_C PROPERTIES UNITY_BUILD ${TORCHOPS_UNITY} UNITY_BUILD_BATCH_SIZE 14)
 if(TORCHOPS_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Once it is inlined, GCC takes c10::SmallVector's empty buffer for an uninitialized read.
   target_compile_options(_C PRIVATE -Wno-maybe-uninitialized)
