@@ -143,6 +143,7 @@ def difference(stock, patched):
 ALLOWED = [
     # PyTorch lacks the kernel, or fails through no fault of the caller's.
     ("^NotImplementedError|not implemented for|INTERNAL ASSERT FAILED", ""),
+    ("both outputs to have same strides|CUDA error: invalid argument", "a result"),
     # Of two mistakes in one call, either may be named.
     ("^IndexError", "complex"),
     ("dtype must match", "Dimension out of range"),

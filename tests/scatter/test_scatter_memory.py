@@ -334,6 +334,7 @@ def calls_on_a_large_source(device, elements):
     yield lambda: rows.new_zeros(100).index_add_(0, everywhere, source, alpha=2)
     yield lambda: rows.new_zeros(64, 16, 100).scatter_add_(2, per_sample, cloud)
     yield lambda: rows.new_zeros(256, 100).index_add_(1, index, source.view(256, -1))
+    yield lambda: rows.new_zeros(256, 100).index_add_(1, index, source.view(256, -1), alpha=2)
 
 
 @pytest.mark.cuda

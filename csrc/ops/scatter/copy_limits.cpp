@@ -20,6 +20,13 @@ int64_t term_bytes(const ScatterOperands& call) {
   return call.index.numel() * call.src.element_size();
 }
 
+// What times_alpha() holds at once: the terms, a contiguous copy of a strided source, and for a
+// complex alpha two products and the two parts of their sum.
+int64_t scaling_bytes(const ScatterOperands& call) {
+  if (call.extras.alpha->toComplexDouble().imag() != 0) return 4 * term_bytes(call);
+  return (call.src.is_contiguous() ? 1 : 2) * term_bytes(call);
+}
+
 MaybeStrided describe_operands(const ScatterOperands& call) {
   if (call.extras.positions != nullptr) return std::nullopt;
   MaybeStrided scatter =
@@ -98,7 +105,7 @@ bool scales_by_weights(const ScatterOperands& call, const Folding& folding) {
 
 bool try_scatter_with_small_copies(const ScatterOperands& call, const Folding& folding) {
   const bool stores_terms = call.extras.alpha != nullptr && !scales_by_weights(call, folding);
-  const int64_t copied_bytes = folding.copied_bytes() + (stores_terms ? term_bytes(call) : 0);
+  const int64_t copied_bytes = folding.copied_bytes() + (stores_terms ? scaling_bytes(call) : 0);
   const bool by_address = !stores_terms && copies_huge_target(call, folding);
   if (by_address || copied_bytes > max_piece_bytes()) {
     if (const MaybeStrided whole = describe_operands(call)) {
