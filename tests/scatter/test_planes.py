@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from exact import assert_same_bytes
+from exact import assert_same_bytes, make_data
 from forcing import must_run
 from scatter_reference import make_index, reference_scatter
 
@@ -41,3 +41,13 @@ def test_a_full_word_does_not_overflow(bits):
     with must_run("planes"):
         result = torchops.scatter_add(torch.zeros(1).cuda(), 0, index.cuda(), src.cuda())
     assert_same_bytes(result, reference_scatter(torch.zeros(1), 0, index, src))
+
+
+@pytest.mark.parametrize("kind", ["normal", "wide"])
+def test_a_block_takes_several_chunks(kind):
+    src = make_data((50_001,), torch.float32, kind).cuda().repeat(5, 40)
+    arguments = src.new_zeros(5, 3_000), 1, torch.randint_like(src, 3_000, dtype=torch.int64), src
+    with must_run("planes"):
+        result = torchops.scatter_add(*arguments)
+    with must_run("binned"):
+        assert_same_bytes(result, torchops.scatter_add(*arguments))

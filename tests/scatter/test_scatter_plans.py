@@ -77,6 +77,8 @@ def test_integers_take_atomics_unless_many_updates_meet(length, slots, width, st
         (2**21 + 1, 100, 1, {}, "table"),
         (6 * 2**20, 100_000, 1, {}, "planes"),
         (6 * 2**20 + 1, 100_000, 1, {}, "partition"),
+        (1_000_000, 3 * 2**18, 1, {}, "planes"),
+        (1_000_000, 3 * 2**18 + 1, 1, {}, "partition"),
         (1_200_000, 200_000, 3, {"mean": True}, "planes"),
         (1_200_000, 200_000, 3, {"dtype": torch.float64}, "binned"),
         (1_200_000, 2**19 + 1, 3, {}, "binned"),
@@ -91,7 +93,8 @@ def test_planes_take_narrow_rows_of_middling_calls(length, slots, width, options
 def test_rows_of_a_full_index_are_owned_only_where_they_fit():
     assert plan(4096, 4096, outer=8192).strategy == "owned"
     assert plan(4096, 40_960, outer=8192).strategy == "sorted"
-    assert plan(1_000_000, 100_000, outer=128).strategy == "binned"
+    assert plan(1_000_000, 100_000, outer=128).strategy == "planes"
+    assert plan(399_999, 100_000, outer=128).strategy == "binned"
 
 
 def assert_resident(chosen, device):

@@ -2,7 +2,8 @@
 // in global memory (planes.cuh). A sample of the terms says which bits the table needs. Adding them
 // all shows whether it was right; if not, the kernel starts again with a range that holds them all.
 //
-// Chosen for narrow rows whose table stays in L2, unless the call is very large.
+// Chosen for narrow rows whose table stays in L2, unless the call is very large, and for a full
+// index with long rows.
 // Needs scratch for a few words of each output, and all its blocks resident at once.
 #include "cuda/common/staged_launch.cuh"
 #include "cuda/scatter/planes.cuh"
@@ -21,13 +22,16 @@ constexpr int kTermsInFlight = 4, kResultsInFlight = 3;
 // How far the terms may reach beyond the sample. Each bit above doubles the share of the terms that
 // need two atomics; those below cost nothing until they need another plane.
 constexpr int kBitsAboveSample = 7, kBitsBelowSample = 16;
+// Blocks take neighbouring chunks, so they work on a few rows of a full index, and of its table, at
+// a time.
+constexpr int64_t kMaxChunkElements = 1 << 15;
 
 struct PlanesTable : PlanesPlan {
   uint64_t* data;
   BitRange* misfits;  // terms that the guess did not hold, from all blocks
   Divisor by_width;
   uint32_t block_rows;  // that a block's threads take side by side
-  int64_t share;        // of the updates, for each block
+  int64_t chunk;        // the updates that a block adds before it empties its cache
 };
 
 // The keys that the table holds in one pass.
@@ -67,13 +71,14 @@ __device__ __forceinline__ void clear_words(const PlanesTable& table, uint32_t b
   }
 }
 
-// Adds this block's share of the updates, and returns the range of its thread's terms outside the
+// Adds a chunk of the updates, and returns the range of its thread's terms outside the
 // first plane. A thread
 // takes one column of a batch of rows.
 template <typename T, typename Reader>
 __device__ __forceinline__ BitRange add_terms(const ScatterJob& job, const PlanesTable& table,
-                                              const Planes& planes, KeyRange keys, Cache& cache,
-                                              const Reader& reader, Batch batch, uint32_t column) {
+                                              const DigitPlanes& planes, KeyRange keys,
+                                              Cache& cache, const Reader& reader, Batch batch,
+                                              uint32_t column) {
   const uint32_t stride = keys.count * table.pitch;
   BitRange misfits{};
 #pragma unroll 1
@@ -111,7 +116,7 @@ __device__ __forceinline__ BitRange add_terms(const ScatterJob& job, const Plane
 
 template <typename T>
 __device__ __forceinline__ void write_results(const ScatterJob& job, const PlanesTable& table,
-                                              const Planes& planes, KeyRange keys) {
+                                              const DigitPlanes& planes, KeyRange keys) {
   const auto width = static_cast<uint32_t>(job.width);
   const uint32_t outputs = keys.count * width;
   const uint32_t stride = keys.count * table.pitch;
@@ -120,7 +125,7 @@ __device__ __forceinline__ void write_results(const ScatterJob& job, const Plane
   for (uint32_t first = blockIdx.x * kPlanesThreads + threadIdx.x; first < outputs;
        first += kResultsInFlight * step) {
     uint32_t rows[kResultsInFlight], columns[kResultsInFlight];
-    int64_t leading[kResultsInFlight][Planes::kMinDigits];
+    int64_t leading[kResultsInFlight][DigitPlanes::kMinDigits];
     T old[kResultsInFlight];
 #pragma unroll
     for (int i = 0; i < kResultsInFlight; ++i) {
@@ -129,7 +134,7 @@ __device__ __forceinline__ void write_results(const ScatterJob& job, const Plane
       columns[i] = output - rows[i] * width;
       old[i] = job.old_value<T>(keys.first + rows[i], columns[i]);
 #pragma unroll
-      for (int plane = 0; plane < Planes::kMinDigits; ++plane) {
+      for (int plane = 0; plane < DigitPlanes::kMinDigits; ++plane) {
         leading[i][plane] = words[plane * stride + rows[i] * table.pitch + columns[i]];
       }
     }
@@ -154,7 +159,7 @@ __global__ __launch_bounds__(kPlanesThreads) void scatter_planes(
 
   // While the sample is on its way, clear what any guess will need.
   const T sampled = load_sample<T>(job, column);
-  uint32_t cleared = Planes::kMinDigits * all_keys * table.pitch;
+  uint32_t cleared = DigitPlanes::kMinDigits * all_keys * table.pitch;
   clear_words(table, 0, cleared);
   for (int entry = threadIdx.x; entry < cache.kEntries; entry += kPlanesThreads) cache.clear(entry);
   if (threadIdx.x == 0) {
@@ -169,31 +174,34 @@ __global__ __launch_bounds__(kPlanesThreads) void scatter_planes(
 
 #pragma unroll 1
   for (uint32_t done = 0;; cleared = 0) {
-    const Planes planes(range, table.digit_bits, job.rule);
+    const DigitPlanes planes(range, table.digit_bits, job.rule);
     const uint32_t row_words = planes.count() * table.pitch;
     const KeyRange keys{done, lesser(all_keys - done, table.words / row_words)};
     clear_words(table, cleared, keys.count * row_words);
     wait_for_grid();
 
-    const int64_t begin = blockIdx.x * table.share;
-    const int64_t end = lesser(begin + table.share, job.index.updates());
-    BitRange misfits{};
-    if (begin < end && lane_row < table.block_rows) {
-      job.reader.visit(begin, end, keys.first, [&](const auto& reader) {
-        misfits = add_terms<T>(job, table, planes, keys, cache, reader,
-                               Batch(begin + lane_row, table.block_rows, end), column);
-      });
+#pragma unroll 1
+    for (int64_t begin = blockIdx.x * table.chunk; begin < job.index.updates();
+         begin += gridDim.x * table.chunk) {
+      const int64_t end = lesser(begin + table.chunk, job.index.updates());
+      BitRange misfits{};
+      if (lane_row < table.block_rows) {
+        job.reader.visit(begin, end, keys.first, [&](const auto& reader) {
+          misfits = add_terms<T>(job, table, planes, keys, cache, reader,
+                                 Batch(begin + lane_row, table.block_rows, end), column);
+        });
+      }
+      // Only what these planes cannot hold is worth atomics.
+      if (misfits.has_bad_index != 0 || !planes.can_hold(misfits)) {
+        block_misfits.widen_atomically(misfits);
+      }
+      cache.flush(table.data);
     }
-    // Only what these planes cannot hold is worth atomics.
-    if (misfits.has_bad_index != 0 || !planes.can_hold(misfits)) {
-      block_misfits.widen_atomically(misfits);
-    }
-    cache.flush(table.data);
     if (threadIdx.x == 0) table.misfits->widen_atomically(block_misfits);
     wait_for_grid();
 
     // Every pass sees all the updates, so only the first can fail, before anything is written.
-    misfits = *table.misfits;
+    const BitRange misfits = *table.misfits;
     if (misfits.has_bad_index != 0) return abandon(job, blockIdx.x, gridDim.x);
     if (!planes.can_hold(misfits)) {
       range = planes.widened(misfits);
@@ -209,12 +217,13 @@ __global__ __launch_bounds__(kPlanesThreads) void scatter_planes(
 }  // namespace
 
 void run(const ScatterJob& job, const PlanesPlan& plan, Scratch scratch, const Context& context) {
+  const int64_t rounds = ceil_div(elements_of(job), plan.blocks * kMaxChunkElements);
   const PlanesTable table{plan,
                           scratch.at<uint64_t>(0),
                           scratch.at<BitRange>(plan.misfits_at),
                           Divisor(job.width),
                           static_cast<uint32_t>(kPlanesThreads / job.width),
-                          ceil_div(job.index.updates(), plan.blocks)};
+                          ceil_div(job.index.updates(), plan.blocks * rounds)};
   visit_float(job.dtype, [&]<typename T>(T) {
     if constexpr (sizeof(T) < sizeof(double)) {
       launch_together<scatter_planes<T>>(context, {dim3(plan.blocks), kPlanesThreads}, job, table);

@@ -55,12 +55,12 @@ struct alignas(16) BitRange {
 // The planes for a BitRange. The digits come first, from the highest down. With specials, one more
 // plane counts the terms that are +∞ or NaN, and the next those that are -∞ or NaN. If the rule
 // needs it, the last plane counts each row's updates, in its first column.
-class Planes {
+class DigitPlanes {
  public:
   // So that results can load this many without asking.
   static constexpr int kMinDigits = 2;
 
-  __device__ __forceinline__ Planes(const BitRange& range, int digit_bits, SumRule rule)
+  __device__ __forceinline__ DigitPlanes(const BitRange& range, int digit_bits, SumRule rule)
       : top_(range.top),
         digit_bits_(digit_bits),
         reciprocal_((0xffff + digit_bits) / digit_bits),
@@ -148,7 +148,7 @@ class Planes {
   }
 
   template <typename T>
-  __device__ __noinline__ static T exact_result(Planes planes, const int64_t* words,
+  __device__ __noinline__ static T exact_result(DigitPlanes planes, const int64_t* words,
                                                 uint32_t stride, T self, int64_t updates) {
     ExactSum<T> sum{};
     sum.specials = planes.specials(words, stride);

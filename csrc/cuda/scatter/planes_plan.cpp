@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/scatter/owned_plan.h"
+#include "cuda/scatter/partition_plan.h"
 #include "cuda/scatter/table_plan.h"
 
 namespace torchops {
@@ -27,17 +28,31 @@ constexpr int64_t kPlanesFirstMaxElements = 2 << 20;
 constexpr int64_t kPlanesMaxScalars = 6 << 20;
 constexpr int64_t kPlanesNarrowWidth = 8, kPlanesMaxNarrowElements = 16 << 20;
 constexpr int64_t kPlanesMaxWidth = 40, kPlanesMaxWideElements = 2 << 20;
+// On an H100, `partition` is quicker for more scalar slots than this.
+constexpr int64_t kPlanesMaxScalarWords = 3 << 18;
+// A full index too large for `partition` needs only a few of its rows in L2 at a time, if they have
+// this many updates for each slot.
+constexpr int64_t kPlanesMinRowUpdatesPerSlot = 4;
+
+bool has_long_rows(const ScatterProblem& problem, DeviceLimits limits) {
+  const ScatterIndex& index = problem.index;
+  return problem.width == 1 && index.outer > 1 &&
+         index.slots * index.inner <= kPlanesMaxScalarWords &&
+         index.length >= kPlanesMinRowUpdatesPerSlot * index.slots &&
+         !plan_partition(problem, limits, When::Possible);
+}
 
 bool planes_pay(const ScatterProblem& problem, int64_t plane_words, DeviceLimits limits) {
   const int64_t elements = elements_of(problem);
-  const int64_t most = problem.width == 1                    ? kPlanesMaxScalars
-                       : problem.width <= kPlanesNarrowWidth ? kPlanesMaxNarrowElements
-                                                             : kPlanesMaxWideElements;
-  if (problem.width > kPlanesMaxWidth || elements > most ||
-      plane_words > std::min(kPlanesMaxWords, kPlanesMaxWordsPerElement * elements)) {
-    return false;
-  }
-  const bool goes_first = elements >= kPlanesFirstMinElements &&
+  const int64_t most_elements = problem.width == 1                    ? kPlanesMaxScalars
+                                : problem.width <= kPlanesNarrowWidth ? kPlanesMaxNarrowElements
+                                                                      : kPlanesMaxWideElements;
+  const int64_t most_words =
+      problem.index.is_flat() && problem.width == 1 ? kPlanesMaxScalarWords : kPlanesMaxWords;
+  const bool fits = problem.width <= kPlanesMaxWidth && elements <= most_elements &&
+                    plane_words <= std::min(most_words, kPlanesMaxWordsPerElement * elements);
+  if (!fits && !has_long_rows(problem, limits)) return false;
+  const bool goes_first = fits && elements >= kPlanesFirstMinElements &&
                           elements <= kPlanesFirstMaxElements && !counts_updates(problem);
   return goes_first || !(plan_owned(problem, limits, When::Fastest) ||
                          plan_table(problem, limits, When::Fastest));
