@@ -59,8 +59,10 @@ def main(files: list[Path]) -> int:
         results.append(passes("clang-format", "--dry-run", "--Werror", *cxx))
     host = [file for file in cxx if file.suffix in HOST_SUFFIXES]
     operators = [file for file in host if file.is_relative_to(ROOT / "csrc/ops")]
-    if operators:
-        results.append(tidy(operators, "operators"))
+    # As in the build, functorch's headers are kept from the other files, whose own they clash with.
+    for name, is_vmap in (("operators", False), ("vmap", True)):
+        if together := [file for file in operators if (file.name == "vmap.cpp") == is_vmap]:
+            results.append(tidy(together, name))
     # Kernel files are compiled apart, so their local names may clash.
     kernels = [file for file in host if file not in operators]
     results += [tidy([file], unique_name(file)) for file in kernels if file.suffix == ".cpp"]
