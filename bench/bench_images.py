@@ -93,6 +93,7 @@ def test_image_backward(compare, call_in, device, name):
         default=call_in(contextlib.nullcontext, call),
         floor_bytes=x.nbytes + grad.nbytes,
         required=workload.required,
+        required_on_cpu=None,  # docs/images.md has the figures; PyTorch uses no atomics there
     )
     row.require("scratch bytes", row.scratch["torchops"], at_most=MAX_SCRATCH)
 

@@ -23,7 +23,7 @@ COVERED = {
     *(
         f"nn.functional.{name}"
         for name in (
-            *("interpolate", "upsample_bilinear", "pad", "grid_sample", "avg_pool3d", "max_pool3d"),
+            *("interpolate", "upsample_bilinear", "pad", "avg_pool3d", "max_pool3d"),
             *(f"adaptive_{kind}_pool{dims}d" for kind in ("avg", "max") for dims in (1, 2, 3)),
             *(f"fractional_max_pool{dims}d" for dims in (2, 3)),
             *(f"max_unpool{dims}d" for dims in (1, 2, 3)),

@@ -99,7 +99,8 @@ def test_without_a_batch_with_an_empty_one_and_into_out(name, device):
         expected = gradient(case, x, grad)
         if "upsample" not in name and "fractional" not in name:
             assert_same_bytes(gradient(case, x[1], grad[1]), expected[1])
-        assert gradient(case, x[:0], grad[:0]).shape == x[:0].shape
+        if "_aa" not in name:  # whose forward pass fails on CUDA
+            assert gradient(case, x[:0], grad[:0]).shape == x[:0].shape
         op, args = backward_call(case, x, grad)
         out = x.new_empty(0)
         with torch.no_grad():
@@ -182,9 +183,10 @@ def check_compiled(cases, device, layout=torch.clone, **options):
 
 
 def test_inductor_calls_the_kernels(device):
-    names = ["bilinear by factors", "bicubic up", "reflect 2d", "replicate 2d, cropped", "max"]
-    cases = [CASES[name] for name in [*names, "average", "adaptive average 2d"]]
-    check_compiled(cases, device, channels_last)
+    names = ["bilinear by factors", "reflect 2d", "average"]
+    if device == "cuda":  # These take long to compile for the CPU.
+        names += ["bicubic up", "replicate 2d, cropped", "max", "adaptive average 2d"]
+    check_compiled([CASES[name] for name in names], device, channels_last)
 
 
 def test_resizing_with_symbolic_sizes(device):

@@ -70,11 +70,6 @@ struct Problem {
 
   // Whether to take the channels of a pixel together.
   bool channels_last() const { return channels > 1 && grad.channel_stride == 1; }
-
-  // What a saved index is if it names this pixel.
-  TORCHOPS_INLINE int64_t position(const Pixel& pixel) const {
-    return (int64_t{pixel.at[0]} * axes[1].inputs + pixel.at[1]) * axes[2].inputs + pixel.at[2];
-  }
 };
 
 struct AxisTable {
@@ -82,25 +77,26 @@ struct AxisTable {
   void* weights;     // for each output, mask + 1 of them
   int mask;          // one less than a power of two, so that a window's pixels differ under it
 
-  template <typename W>
-  TORCHOPS_INLINE W* weights_of(int output) const {
-    return static_cast<W*>(weights) + int64_t{output} * (mask + 1);
+  template <typename W, typename Offset = int64_t>
+  TORCHOPS_INLINE W weight(int output, int pixel) const {
+    return static_cast<const W*>(weights)[Offset{output} * (mask + 1) + (pixel & mask)];
   }
 
-  template <typename W>
-  TORCHOPS_INLINE W weight(int output, int pixel) const {
-    return weights_of<W>(output)[pixel & mask];
+  // Whether a pixel has the terms of the one before it, as most in a pool's window do.
+  TORCHOPS_INLINE bool repeats_terms(int pixel) const {
+    return mask == 0 && pixel > 0 && readers[pixel] == readers[pixel - 1];
   }
 
   // Fills the table, if called for every `i` below the greater of the axis's sizes.
   template <typename W>
   TORCHOPS_INLINE void fill(const Axis& axis, int i) const {
     if (i < axis.inputs) readers[i] = readers_of<W>(axis, i);
-    if (i < axis.outputs) write_weights(axis, i, weights_of<W>(i), mask);
+    if (i < axis.outputs)
+      write_weights(axis, i, static_cast<W*>(weights) + int64_t{i} * (mask + 1), mask);
   }
 };
 
-// A problem with its tables.
+// A problem with its tables, for weighted or averaged terms.
 struct Job : Problem {
   AxisTable tables[kAxes];
 };
@@ -112,6 +108,11 @@ Job place_tables(const Problem& problem, void* memory);
 
 // How many outputs read a typical input pixel along this axis; at least one.
 int64_t typical_readers(const Axis& axis);
+
+// The size of parts of `size` that are about equal, and at most `limit` or else one.
+inline int64_t even_part(int64_t size, int64_t limit) {
+  return ceil_div(size, ceil_div(size, greater<int64_t>(limit, 1)));
+}
 
 // `row_weight` is the product of the entries for depth and height.
 template <typename W>
@@ -140,12 +141,8 @@ TORCHOPS_INLINE void add_terms_exactly(const Job& job, const Pixel& pixel, int f
       weights[a] = job.tables[a].weight<W>(output.at[a], pixel.at[a]);
       rest /= readers[a].count;
     }
-    const W grad = widen(*job.grad.at<T>(output));
-    if (job.terms != Terms::Selected) {
-      sum.add(tap_weight(job.terms, weights[0] * weights[1], weights[2]) * grad);
-    } else if (*job.indices.at<int64_t>(output) == job.position(pixel)) {
-      sum.add(grad);
-    }
+    sum.add(tap_weight(job.terms, weights[0] * weights[1], weights[2]) *
+            widen(*job.grad.at<T>(output)));
   }
 }
 

@@ -29,7 +29,7 @@ struct Axis {
   // Resizing.
   double scale = 1;  // input pixels per output, already rounded to W
   bool align_corners = false;
-  bool floors_as_float = false;  // PyTorch's CPU kernels do, even for a float64 coordinate
+  bool follows_cpu = false;  // or else CUDA, where PyTorch's forward kernels round differently
 
   // Padding and pools.
   int64_t padding = 0;  // before the first pixel; negative to crop
@@ -48,7 +48,11 @@ struct alignas(16) Readers {
   int first, count, step, third_shift;
 
   TORCHOPS_INLINE int operator[](int i) const { return first + i * step + (i >> 1) * third_shift; }
-  bool operator==(const Readers&) const = default;
+
+  TORCHOPS_INLINE bool operator==(const Readers& other) const {
+    return first == other.first && count == other.count && step == other.step &&
+           third_shift == other.third_shift;
+  }
 };
 
 TORCHOPS_INLINE int64_t clamp_to_axis(const Axis& axis, int64_t pixel) {
@@ -75,7 +79,8 @@ struct Interpolation {
     // Fused, as in PyTorch's forward kernels. Rounding twice would move far pixels' weights.
     W coordinate = axis.align_corners ? scale * place : std::fma(scale, place + W{0.5}, W{-0.5});
     if (!is_cubic) coordinate = greater(coordinate, W{0});
-    const W floored = axis.floors_as_float ? static_cast<float>(coordinate) : coordinate;
+    // The CPU's forward pass floors even a float64 coordinate as a float.
+    const W floored = axis.follows_cpu ? static_cast<float>(coordinate) : coordinate;
     cell = lesser<int64_t>(truncate(std::floor(floored)), axis.inputs - 1);
     fraction = lesser(greater(coordinate - static_cast<W>(cell), W{0}), W{1});
   }
@@ -98,29 +103,30 @@ struct Interpolation {
 // Pillow's filters, which widen with the scale when an image shrinks.
 template <typename W>
 struct Antialiasing {
-  W center, support, shrink;
+  Window window;
+  int64_t max_taps;  // of any output
+  W first_offset;    // of the window's first pixel from its center
+  W shrink;
   bool is_cubic;
 
   TORCHOPS_INLINE Antialiasing(const Axis& axis, int output)
       : is_cubic(axis.rule == Rule::AntialiasedCubic) {
     const auto scale = static_cast<W>(axis.scale);
-    center = scale * (static_cast<W>(output) + W{0.5});
-    support = greater(scale, W{1}) * (is_cubic ? W{2} : W{1});
-    shrink = scale >= 1 ? static_cast<W>(1 / axis.scale) : W{1};
-  }
-
-  // At most 2 × ceil(support) + 1 pixels, however the ends round.
-  TORCHOPS_INLINE int64_t max_taps() const { return 2 * truncate(std::ceil(support)) + 1; }
-
-  TORCHOPS_INLINE Window window(const Axis& axis) const {
+    const W place = static_cast<W>(output) + W{0.5};
+    const W center = scale * place;
+    const W support = greater(scale, W{1}) * (is_cubic ? W{2} : W{1});
+    max_taps = 2 * truncate(std::ceil(support)) + 1;
     const int64_t first = greater<int64_t>(truncate(center - support + W{0.5}), 0);
     const int64_t end = lesser<int64_t>(truncate(center + support + W{0.5}), axis.inputs);
-    return {first, lesser(end, first + max_taps()) - 1};
+    window = {first, lesser(end, first + max_taps) - 1};
+    const auto start = static_cast<W>(first);
+    first_offset = axis.follows_cpu ? start - center : std::fma(-scale, place, start);
+    shrink = scale >= 1 ? 1 / scale : W{1};
   }
 
   // Before the weights of a window are scaled to total one. The cubic kernel has a = -0.5.
   TORCHOPS_INLINE W weight(int64_t pixel) const {
-    const W x = std::fabs((static_cast<W>(pixel) - center + W{0.5}) * shrink);
+    const W x = std::fabs((static_cast<W>(pixel - window.first) + first_offset + W{0.5}) * shrink);
     if (!is_cubic) return x < 1 ? 1 - x : 0;
     if (x < 1) return (W{1.5} * x - W{2.5}) * x * x + 1;
     return x < 2 ? (((x - 5) * x + 8) * x - 4) * W{-0.5} : 0;
@@ -138,7 +144,7 @@ TORCHOPS_INLINE Window window_of(const Axis& axis, int output) {
     }
     case Rule::AntialiasedLinear:
     case Rule::AntialiasedCubic:
-      return Antialiasing<W>(axis, output).window(axis);
+      return Antialiasing<W>(axis, output).window;
     case Rule::Pool: {
       const int64_t start = output * axis.stride - axis.padding;
       return {greater<int64_t>(start, 0), lesser<int64_t>(start + axis.kernel, axis.inputs) - 1};
@@ -164,7 +170,7 @@ TORCHOPS_INLINE int64_t weights_per_output(const Axis& axis) {
       return 4;
     case Rule::AntialiasedLinear:
     case Rule::AntialiasedCubic:
-      return lesser<int64_t>(Antialiasing<W>(axis, 0).max_taps(), axis.inputs);
+      return lesser<int64_t>(Antialiasing<W>(axis, 0).max_taps, axis.inputs);
     default:
       return 1;
   }
@@ -202,7 +208,7 @@ TORCHOPS_INLINE void write_weights(const Axis& axis, int output, W* weights, int
     case Rule::AntialiasedLinear:
     case Rule::AntialiasedCubic: {
       const Antialiasing<W> formula(axis, output);
-      const auto [first, last] = formula.window(axis);
+      const auto [first, last] = formula.window;
       W total = 0;
       for (int64_t pixel = first; pixel <= last; ++pixel) total += formula.weight(pixel);
       for (int64_t pixel = first; pixel <= last; ++pixel) {

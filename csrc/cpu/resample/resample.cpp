@@ -22,6 +22,8 @@ using resample::WeightOf;
 // These keep a strip's sums and taps in the first-level cache. One column may have more taps.
 constexpr int64_t kMaxStripColumns = 256;
 constexpr int64_t kMaxStripTaps = 1024;
+// Shorter runs of taps are read one by one.
+constexpr int64_t kMinVectorTaps = 8;
 // Enough that threads finish together, while each list of taps still serves many rows.
 constexpr int64_t kTasksPerWorker = 4;
 
@@ -78,12 +80,15 @@ std::vector<Strip> cut_into_strips(const Job& job, const RowsAndColumns& matrix)
   return strips;
 }
 
-// Element `k × columns + i` is tap `k` of column `i`. Offsets are from the start of a row.
+// Tap `k × columns + i` is the k-th of column `i`. Offsets are from the start of a row.
 template <typename W>
 struct StripTaps {
   std::vector<int64_t> grad_offsets;
   std::vector<W> weights;
-  std::vector<BitsOf<W>> masks;         // all ones, or zero where a column has no such tap
+  std::vector<BitsOf<W>> masks;  // all ones, or zero where a column has no such tap
+  // The taps whose gradients follow each other in memory, as a pixel's channels may. Empty unless
+  // such runs are long.
+  std::vector<Range> runs;
   std::vector<int64_t> result_offsets;  // for each column
 
   StripTaps(const Job& job, const RowsAndColumns& matrix, Strip strip)
@@ -105,20 +110,44 @@ struct StripTaps {
       }
       result_offsets.push_back(offset(job.result, x));
     }
+    find_runs();
+  }
+
+ private:
+  void find_runs() {
+    const int64_t* const offsets = grad_offsets.data();
+    int64_t taps = 0;
+    for (int64_t tap = 0; tap < std::ssize(masks); ++tap) {
+      if (masks[static_cast<size_t>(tap)] == 0) continue;
+      if (runs.empty() || runs.back().end != tap || offsets[tap] != offsets[tap - 1] + 1) {
+        runs.push_back({tap, tap});
+      }
+      ++runs.back().end;
+      ++taps;
+    }
+    if (taps < kMinVectorTaps * std::ssize(runs)) runs.clear();
   }
 };
 
-// The terms that one row of outputs gives to a strip.
+// The terms that one row of outputs gives to a strip. Those of missing taps stay zero.
 template <typename T, typename W>
 TORCHOPS_LANE_KERNEL void weigh_row(const StripTaps<W>& taps, Terms kind, W row_weight,
-                                    const BitsOf<T>* grads, W* terms) {
-  const int64_t count = std::ssize(taps.weights);
+                                    const BitsOf<T>* row, W* terms) {
   const int64_t* const offsets = taps.grad_offsets.data();
   const W* const weights = taps.weights.data();
   const BitsOf<W>* const masks = taps.masks.data();
+  for (const Range run : taps.runs) {
+    const int64_t shift = offsets[run.begin] - run.begin;
+    TORCHOPS_INDEPENDENT
+    for (int64_t tap = run.begin; tap < run.end; ++tap) {
+      const W grad = resample::widen(from_bits<T>(row[tap + shift]));
+      terms[tap] = tap_weight(kind, row_weight, weights[tap]) * grad;
+    }
+  }
+  const int64_t gathered = taps.runs.empty() ? std::ssize(taps.weights) : 0;
   TORCHOPS_INDEPENDENT
-  for (int64_t tap = 0; tap < count; ++tap) {
-    const W grad = resample::widen(from_bits<T>(grads[offsets[tap]]));
+  for (int64_t tap = 0; tap < gathered; ++tap) {
+    const W grad = resample::widen(from_bits<T>(row[offsets[tap]]));
     const W term = tap_weight(kind, row_weight, weights[tap]) * grad;
     terms[tap] = bit_cast<W>(to_bits(term) & masks[tap]);
   }
@@ -192,12 +221,6 @@ void add_row(const Job& job, const Pixel& start, Strip strip, const StripTaps<W>
   }
 }
 
-// As most rows of a pool's window do.
-bool has_terms_of_row_above(const Job& job, int y) {
-  const resample::AxisTable& table = job.tables[1];
-  return y > 0 && table.mask == 0 && table.readers[y] == table.readers[y - 1];
-}
-
 template <typename T>
 void sum_strip(const Job& job, const RowsAndColumns& matrix, Strip strip, Range rows) {
   using W = WeightOf<T>;
@@ -214,7 +237,7 @@ void sum_strip(const Job& job, const RowsAndColumns& matrix, Strip strip, Range 
 
   Pixel start = matrix.start_of_row(rows.begin);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    if (row == rows.begin || !has_terms_of_row_above(job, start.at[1])) {
+    if (row == rows.begin || !job.tables[1].repeats_terms(start.at[1])) {
       sums.fill(size, {});
       add_row<T>(job, start, strip, taps, terms.data(), sums);
       const bool all_proved = round_columns<T>(sums, size, results);

@@ -45,7 +45,7 @@ Results resize_backward(const Resize& op, const Call& call) {
                 at::IntArrayRef(inputs), " and ", at::IntArrayRef(outputs));
     resample::Axis axis = resample_axis(op.name, op.rule, inputs[d + 2], outputs[d]);
     axis.align_corners = call[3].toBool();
-    axis.floors_as_float = grad.is_cpu();
+    axis.follows_cpu = grad.is_cpu();
     const std::optional<double> factor = call[4 + d].toOptional<double>();
     axis.scale = grad.scalar_type() == at::kDouble ? resize_scale<double>(axis, factor)
                                                    : resize_scale<float>(axis, factor);

@@ -37,18 +37,29 @@ void check_positions(const char* op, const at::Tensor& positions, const at::Tens
               values.sizes(), ", but got ", positions.sizes());
 }
 
-void launch_resample(const resample::Problem& problem, at::Device device) {
+// Returns false for a max pool that it leaves to the scatter.
+bool try_launch_resample(const resample::Problem& problem, at::Device device) {
+  const bool is_selected = problem.terms == resample::Terms::Selected;
   if (device.is_cpu()) {
+    // For a window of only -inf, PyTorch's CPU kernels may save a position outside it.
+    if (is_selected) return false;
     if (!explain_only({"strips", 0, table_bytes(problem)})) cpu::run_resample(problem);
-    return;
+    return true;
   }
   CudaCall call(device);
   if constexpr (kWithCuda) {
-    const cuda::ResamplePlan plan =
-        cuda::plan_resample(problem, call.context().limits, forced_strategy());
-    if (explain_only(plan.summary)) return;
-    cuda::run_resample(problem, plan, call.scratch(plan.summary.scratch_bytes), call.context());
+    const cuda::Context& context = call.context();
+    if (is_selected) {
+      const std::optional<cuda::SelectedPlan> plan = cuda::plan_selected(problem, context.limits);
+      if (plan && !explain_only({"selected", 1, 0})) cuda::run_selected(problem, *plan, context);
+      return plan.has_value();
+    }
+    const cuda::PixelsPlan plan = cuda::plan_pixels(problem, context.limits, forced_strategy());
+    if (!explain_only(plan.summary)) {
+      cuda::run_pixels(problem, plan, call.scratch(plan.summary.scratch_bytes), context);
+    }
   }
+  return true;
 }
 
 }  // namespace
@@ -83,14 +94,7 @@ at::Tensor resample_backward(const ResampleCall& call, const at::Tensor& grad,
   for (const resample::Axis& axis : call.axes) output_sizes.push_back(axis.outputs);
   TORCH_CHECK(grad.sizes().equals(output_sizes), call.op, "(): expected grad_output of shape ",
               at::IntArrayRef(output_sizes), ", but got ", grad.sizes());
-  if (call.terms == resample::Terms::Selected) {
-    // For a window of only -inf, PyTorch's CPU kernels may save a position outside it.
-    if (grad.is_cpu()) {
-      return scatter_to_positions(grad, indices, dims, call.input_sizes, call.result_format,
-                                  {call.op});
-    }
-    check_positions(call.op, indices, grad);
-  }
+  if (call.terms == resample::Terms::Selected) check_positions(call.op, indices, grad);
   at::Tensor result = at::empty(call.input_sizes, grad.options(), call.result_format);
   if (result.numel() == 0 || grad.numel() == 0) return result.zero_();
 
@@ -104,8 +108,9 @@ at::Tensor resample_backward(const ResampleCall& call, const at::Tensor& grad,
   if (indices.defined()) problem.indices = as_images(indices, indices.const_data_ptr(), dims);
   problem.result = as_images(result, result.mutable_data_ptr(), dims);
   merge_images_into_channels(problem);
-  launch_resample(problem, grad.device());
-  return result;
+  if (try_launch_resample(problem, grad.device())) return result;
+  result.reset();
+  return scatter_to_positions(grad, indices, dims, call.input_sizes, call.result_format, {call.op});
 }
 
 }  // namespace torchops::ops

@@ -40,12 +40,12 @@ class _Resize(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, image: torch.Tensor, resize: Any, backward: Any, *options: Any) -> Any:
         resized = resize(image)
-        ctx.backward, ctx.arguments = backward, (resized.shape[2:], image.shape, *options)
+        ctx.operator, ctx.arguments = backward, (resized.shape[2:], image.shape, *options)
         return resized
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        return ctx.backward(grad, *ctx.arguments), *[None] * len(ctx.arguments)
+        return ctx.operator(grad, *ctx.arguments), *[None] * len(ctx.arguments)
 
 
 def _needs_backward(image: torch.Tensor) -> bool:
@@ -87,11 +87,13 @@ def _entry(table: dict[Any, Any], key: Any, value: Any, clear_cache: Any) -> Ite
     displaced = table.get(key)
     table[key] = value
     clear_cache()
-    yield
-    del table[key]
-    if displaced is not None:
-        table[key] = displaced
-    clear_cache()
+    try:
+        yield
+    finally:
+        del table[key]
+        if displaced is not None:
+            table[key] = displaced
+        clear_cache()
 
 
 @hooks.on_import("torch._decomp.decompositions")
