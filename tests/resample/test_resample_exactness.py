@@ -165,7 +165,17 @@ def test_selected_gradients_are_summed_exactly(name, dtype, device, patched):
 def test_tiles_of_rows_of_slices_and_of_planes(batch, side, width, name):
     """The widest rows fit no tile, and are scattered."""
     case = MAXIMA[name]
-    x = torch.randn(*batch, *[side] * (len(case.size) - 1), width, device="cuda")
+    check_against_scatter(case, (*batch, *[side] * (len(case.size) - 1), width))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["fractional max 2d", "fractional max 3d"])
+def test_fractional_pools_in_tiles_of_whole_planes(name):
+    check_against_scatter(MAXIMA[name], (700, 3, *MAXIMA[name].size))
+
+
+def check_against_scatter(case, shape):
+    x = torch.randn(shape, device="cuda")
     for layout in torch.clone, channels_last:
         image = layout(x).requires_grad_()
         out, indices = case.forward(image)

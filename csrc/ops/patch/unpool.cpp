@@ -16,13 +16,17 @@ Results serve_fractional_pool(const Call& call) {
   check_gradient_and_input(op, call, kDims);
   const at::Tensor& grad = call.tensor(0);
   const at::Tensor& input = call.tensor(1);
-  at::DimVector expected(input.sizes().slice(0, input.dim() - kDims));
-  expected.append(call[3].toDimVector());
-  TORCH_CHECK(grad.sizes().equals(expected), op, "(): expected grad_output of shape ",
-              at::IntArrayRef(expected), ", but got ", grad.sizes());
   check_same_device(op, {grad, call.tensor(4)});
-  return {scatter_to_positions(grad, call.tensor(4), kDims, input.sizes(),
-                               at::MemoryFormat::Contiguous, {op})};
+  const at::DimVector outputs = call[3].toDimVector();
+  TORCH_CHECK(outputs.size() == kDims, op, "(): expected ", kDims, " output sizes, but got ",
+              at::IntArrayRef(outputs));
+  ResampleCall pool{op, resample::Terms::Selected, {}, input.sizes()};
+  pool.knows_windows = false;
+  for (int d = 0; d < kDims; ++d) {
+    pool.axes.push_back(
+        resample_axis(op, resample::Rule::AdaptivePool, input.size(d - kDims), outputs[d]));
+  }
+  return {resample_backward(pool, grad, call.tensor(4))};
 }
 
 // PyTorch's kernel raises for arguments that this does not serve, in its own words.

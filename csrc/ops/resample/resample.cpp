@@ -38,7 +38,7 @@ void check_positions(const char* op, const at::Tensor& positions, const at::Tens
 }
 
 // Returns false for a max pool that it leaves to the scatter.
-bool try_launch_resample(const resample::Problem& problem, at::Device device) {
+bool try_launch_resample(const resample::Problem& problem, bool knows_windows, at::Device device) {
   const bool is_selected = problem.terms == resample::Terms::Selected;
   if (device.is_cpu()) {
     // For a window of only -inf, PyTorch's CPU kernels may save a position outside it.
@@ -51,8 +51,11 @@ bool try_launch_resample(const resample::Problem& problem, at::Device device) {
     const cuda::Context& context = call.context();
     if (is_selected) {
       const std::optional<cuda::SelectedPlan> plan = cuda::plan_selected(problem, context.limits);
-      if (plan && !explain_only({"selected", 1, 0})) cuda::run_selected(problem, *plan, context);
-      return plan.has_value();
+      if (!plan) return false;
+      const bool has_whole_planes = plan->slice_tiles.size == 1 && plan->row_tiles.size == 1;
+      if (!knows_windows && !has_whole_planes) return false;
+      if (!explain_only({"selected", 1, 0})) cuda::run_selected(problem, *plan, context);
+      return true;
     }
     const cuda::PixelsPlan plan = cuda::plan_pixels(problem, context.limits, forced_strategy());
     if (!explain_only(plan.summary)) {
@@ -108,7 +111,7 @@ at::Tensor resample_backward(const ResampleCall& call, const at::Tensor& grad,
   if (indices.defined()) problem.indices = as_images(indices, indices.const_data_ptr(), dims);
   problem.result = as_images(result, result.mutable_data_ptr(), dims);
   merge_images_into_channels(problem);
-  if (try_launch_resample(problem, grad.device())) return result;
+  if (try_launch_resample(problem, call.knows_windows, grad.device())) return result;
   result.reset();
   return scatter_to_positions(grad, indices, dims, call.input_sizes, call.result_format, {call.op});
 }

@@ -18,6 +18,7 @@ struct ResampleCall {
   ResampleAxes axes;
   at::IntArrayRef input_sizes;
   at::MemoryFormat result_format = at::MemoryFormat::Contiguous;
+  bool knows_windows = true;  // if not, a saved index may be anywhere in its plane
 };
 
 // The input's gradient. Checks the shapes of `grad` and of `indices`, which only Selected needs.
