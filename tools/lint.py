@@ -27,7 +27,7 @@ def compiler_flags() -> list[str]:
     cuda = [home / "include" for home in homes if (home / "include/cuda_runtime.h").exists()][:1]
     return [
         *("-std=c++20", "-Wall", "-Wextra", f"-I{ROOT / 'csrc'}"),
-        f"-I{ROOT / 'csrc/ops/compat/stand_ins'}",  # for vmap.cpp, which is read with the rest
+        f"-I{ROOT / 'csrc/ops/compat/stand_ins'}",  # for vmap.cpp
         *(f"-isystem{folder}" for folder in system + cuda),
         f"-DTORCHOPS_WITH_CUDA={len(cuda)}",
         "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE",  # which a torch without CUDA lacks
