@@ -61,6 +61,15 @@ def test_shapes_and_layouts(device, shape):
     check_exact(device, gradient.mT, rois.T.contiguous().T, shape)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_hard_sums_in_many_channels(device, dtype):
+    """More channels than a CUDA block takes, and more bins on a pixel than it has threads."""
+    shape = (1, 134, 1, 2)
+    gradient, rois = make_data((3, 134, 1, 9), dtype, "wide"), torch.tensor([[0, 0, 0, 1.125, 1]])
+    gradient[2, 1::2] = -gradient[0, 1::2]
+    check_exact(device, gradient, rois.to(dtype).expand(3, 5), shape, ratio=1)
+
+
 def test_many_boxes_in_any_order(device):
     shape, count = (2, 12, 10, 13), 4500
     gradient = torch.randn(count, 12, 2, 2, device=device)

@@ -6,12 +6,13 @@
 namespace torchops::cuda {
 namespace {
 
+// More than four taps need twice the registers.
+template <typename Sampler>
+constexpr int kBlocks = kSampleBlocks<typename Sampler::T> / (Sampler::kTaps > 4 ? 2 : 1);
+
 template <typename Sampler, typename T = typename Sampler::T>
-__global__ __launch_bounds__(
-    kSampleThreads,
-    kSampleBlocks<T> * 4 /
-        lesser(Sampler::kTaps, 8)) void sum_coordinates(const __grid_constant__ Sampler sampler,
-                                                        T* out) {
+__global__ __launch_bounds__(kSampleThreads, kBlocks<Sampler>) void sum_coordinates(
+    const __grid_constant__ Sampler sampler, T* out) {
   constexpr int kDims = Sampler::kDims;
   constexpr int kTaps = Sampler::kTaps;
   const GridSampleProblem& problem = sampler.problem;

@@ -1,5 +1,5 @@
 // The gradient of roi_align. A block takes a tile of pixels and lists the boxes that reach it. A
-// thread then sums a vector of one pixel's channels in registers, so nothing is added atomically.
+// thread then sums some of one pixel's channels in registers, so nothing is added atomically.
 #include "core/problem/roi_box.h"
 #include "cuda/common/report_fault.cuh"
 #include "cuda/sample/channel_sums.cuh"
@@ -14,6 +14,10 @@ using sample::Span;
 
 constexpr int kTileWidth = 8;  // a sector of float32
 constexpr int kBoxesPerRound = 2048;
+// A thread takes a vector of this many strips, which share the search for a pixel's bins. Their
+// sums fill half of the registers that two blocks on a multiprocessor leave a thread.
+template <typename T>
+constexpr int kStripsPerThread = sizeof(T) == 8 ? 2 : 4;
 
 template <typename T>
 struct BoxJob {
@@ -90,8 +94,8 @@ __global__ void describe_boxes(const __grid_constant__ BoxJob<T> job, const char
 
 template <typename T>
 __global__ __launch_bounds__(kSampleThreads,
-                             kSampleBlocks<T>) void sum_boxes(const __grid_constant__ BoxJob<T> job,
-                                                              int tiles_per_row, int tile_height) {
+                             2) void sum_boxes(const __grid_constant__ BoxJob<T> job,
+                                               int tiles_per_row, int tile_height) {
   __shared__ int listed[kBoxesPerRound];
   __shared__ int listed_count;
   const RoiAlignProblem& problem = job.problem;
@@ -102,10 +106,29 @@ __global__ __launch_bounds__(kSampleThreads,
   const int row = top + place / kTileWidth;
   const int image = row / problem.sizes[1];
   const int y = row - image * problem.sizes[1];
-  const ChannelRange channels(job.strips, blockIdx.y, problem.channels);
   const bool has_pixel = x < problem.sizes[0] && image < problem.images;
+  constexpr int kStrips = kStripsPerThread<T>;
+  const auto channels_of = [&](int strip) {
+    return ChannelRange(job.strips, blockIdx.y * kStrips + strip, problem.channels);
+  };
 
-  ChannelSums<T> sums{};
+  ChannelSums<T> sums[kStrips] = {};
+  const auto add_bin = [&](int box, int bin, sample::RealOf<T> weight) {
+    const Planes& planes = problem.gradient;
+    const T* const gradient = sample::address_in<T>(planes, box, 0, bin);
+    Channels<T> loaded[kStrips] = {};
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      const auto [first, count] = channels_of(strip);
+      if (count > 0) {
+        loaded[strip] = load_channels(planes, gradient + first * planes.channel_stride, count);
+      }
+    }
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      if (channels_of(strip).count > 0) sums[strip].add(weight, loaded[strip]);
+    }
+  };
   for (int first = 0; first < problem.boxes; first += kBoxesPerRound) {
     __syncthreads();
     if (threadIdx.x == 0) listed_count = 0;
@@ -124,25 +147,25 @@ __global__ __launch_bounds__(kSampleThreads,
       const int box = listed[i];
       if (!job.reaches(box, x, row)) continue;
       const Box<T> described = job.boxes[box];
-      const Planes& planes = problem.gradient;
-      const T* const gradient = sample::address_in<T>(planes, box, channels.first, 0);
-      share_readers(
-          described, x, y, problem.bins[0], 1 << job.strips.lane_bits, [&](int bin, auto weight) {
-            if (channels.count <= 0) return;
-            sums.add(weight, load_channels(planes, gradient + bin * planes.position_stride,
-                                           channels.count));
-          });
+      share_readers(described, x, y, problem.bins[0], 1 << job.strips.lane_bits,
+                    [&](int bin, auto weight) { add_bin(box, bin, weight); });
     }
   }
   if (!has_pixel) return;
 
   const int64_t pixels = int64_t{problem.sizes[0]} * problem.sizes[1];
   T* const out = static_cast<T*>(job.out.data) + image * job.out.image_stride +
-                 channels.first * pixels + int64_t{y} * problem.sizes[0] + x;
-  for (unsigned unproved = sums.write(out, pixels, channels.count); unproved != 0;
-       unproved &= unproved - 1) {
+                 int64_t{y} * problem.sizes[0] + x;
+  unsigned unproved = 0;
+#pragma unroll
+  for (int strip = 0; strip < kStrips; ++strip) {
+    const auto [first, count] = channels_of(strip);
+    unproved |= sums[strip].write(out + first * pixels, pixels, count) << strip * kSampleVector;
+  }
+  for (; unproved != 0; unproved &= unproved - 1) {
     const int i = __ffs(unproved) - 1;
-    out[i * pixels] = job.redo(x, y, row, channels.first + i);
+    const int channel = channels_of(i / kSampleVector).first + i % kSampleVector;
+    out[channel * pixels] = job.redo(x, y, row, channel);
   }
 }
 
@@ -157,15 +180,16 @@ void roi_align_gradient(const char* op, const RoiAlignProblem& problem, PixelGra
   const ChannelStrips strips(problem.channels);
   const int tile_height = (kSampleThreads >> strips.lane_bits) / kTileWidth;
   const auto tiles_per_row = static_cast<int>(ceil_div(problem.sizes[0], kTileWidth));
-  const dim3 tiles(tiles_per_row * ceil_div(problem.images * problem.sizes[1], tile_height),
-                   strips.strips);
+  const int64_t tiles = tiles_per_row * ceil_div(problem.images * problem.sizes[1], tile_height);
   auto* const bounds = static_cast<BoxBounds*>(scratch);
   visit_float(problem.dtype, [&]<typename T>(T) {
     const BoxJob<T> job{problem, strips, out, bounds,
                         reinterpret_cast<Box<T>*>(bounds + problem.boxes)};
     const auto blocks = static_cast<unsigned>(ceil_div(problem.boxes, kSampleThreads));
     launch<describe_boxes<T>>(context, {blocks, kSampleThreads}, job, op, context.fault);
-    launch<sum_boxes<T>>(context, {tiles, kSampleThreads}, job, tiles_per_row, tile_height);
+    const dim3 blocks_of_tiles(tiles, ceil_div(strips.strips, kStripsPerThread<T>));
+    launch<sum_boxes<T>>(context, {blocks_of_tiles, kSampleThreads}, job, tiles_per_row,
+                         tile_height);
   });
 }
 
