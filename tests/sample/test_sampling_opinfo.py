@@ -15,8 +15,10 @@ MAX_CPU_ELEMENTS = 30_000
 def test_opinfo_samples(device, dtype):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    # PyTorch rounds a 16-bit gradient after every term, so its error follows the largest values.
-    tolerance = (8 if dtype.itemsize == 2 else 64) * torch.finfo(dtype).eps
+    # PyTorch's errors follow the largest values. Its CPU kernels compute even the weights of 16-bit
+    # types in 16 bits, so they are a rough guide; test_grid_sample.py checks those types by bytes.
+    units = 64 if dtype.itemsize > 2 else 8 if device == "cuda" else 32
+    tolerance = units * torch.finfo(dtype).eps
     checked = 0
     for op in (op for op in op_db if "grid_sample" in op.name):
         for sample in op.sample_inputs(device, dtype, requires_grad=True):
