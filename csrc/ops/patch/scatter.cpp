@@ -158,8 +158,17 @@ Results serve_index_put(const Call& call) {
   return {index_put_out("index_put", self, indices, values, call[3].toBool(), self)};
 }
 
-// PyTorch only warns of such a target, and which update wins there is undefined.
+bool indexes_no_dim(const c10::IValue& index) {
+  return index.isNone() || !index.toTensor().defined() ||
+         (index.toTensor().dim() == 0 && is_mask(index.toTensor()));
+}
+
 const char* objection_to_index_put(const Call& call) {
+  // PyTorch raises for this on the CPU, but not on CUDA.
+  if (call[3].toBool() && std::ranges::all_of(call[1].toListRef(), indexes_no_dim)) {
+    return "only 0-d masks";
+  }
+  // PyTorch only warns of such a target, and which update wins there is undefined.
   const bool overlaps = at::has_internal_overlap(call.tensor(0)) == at::MemOverlap::Yes;
   return overlaps ? "expanded target" : nullptr;
 }
