@@ -75,8 +75,9 @@ def inputs_of(workload, device):
 
 
 def check_gradient(forward, x, grad, result):
-    """Two planes have the bytes of the CPU kernel, which the tests hold to exact arithmetic."""
-    x, grad, result = (t[-1:, -2:].cpu() for t in (x, grad, result))
+    """Two planes have the bytes of a call on them alone, whose kernel the tests hold to exact
+    arithmetic. The CPU will not do, since its antialiasing has other weights."""
+    x, grad, result = (t[-1:, -2:].clone() for t in (x, grad, result))
     with torchops.patch():
         expected = backward_call(forward, x, grad)()
     assert torch.equal(result, expected)
@@ -93,7 +94,7 @@ def test_image_backward(compare, call_in, device, name):
         default=call_in(contextlib.nullcontext, call),
         floor_bytes=x.nbytes + grad.nbytes,
         required=workload.required,
-        required_on_cpu=None,  # docs/images.md has the figures; PyTorch uses no atomics there
+        required_on_cpu=None,  # The targets are for a GPU, where PyTorch uses atomics.
     )
     row.require("scratch bytes", row.scratch["torchops"], at_most=MAX_SCRATCH)
 
