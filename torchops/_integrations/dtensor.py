@@ -181,11 +181,12 @@ def _argreduce(op: Any, args: Any, kwargs: Any) -> Any:
     return _reduce(args[0], args[1], keepdim, lambda local: op(local, *args[1:]))
 
 
-def _cumsum(op: Any, args: Any, kwargs: Any) -> Any:
+def _along_dims(op: Any, args: Any, kwargs: Any) -> Any:
     x, dim = args
-    others = set(range(x.dim())) - set(wrapped_dims("cumsum", dim, x.dim()))
+    others = set(range(x.dim())) - set(wrapped_dims(op.name(), dim, x.dim()))
     placements = [p if _shards(p, list(others)) else Replicate() for p in x.placements]
-    return _wrap(op(_local(x, placements), dim, **kwargs), x.device_mesh, placements, x.shape)
+    local = op(_local(x, placements), dim, **kwargs).contiguous()
+    return _wrap(local, x.device_mesh, placements, x.shape)
 
 
 def _scatter(op: Any, args: Any, kwargs: Any) -> Any:
@@ -216,7 +217,7 @@ def _scatter(op: Any, args: Any, kwargs: Any) -> Any:
 _HANDLERS = {
     "reduce_axis": _reduce_axis,
     "argreduce": _argreduce,
-    "cumsum": _cumsum,
+    "cumsum": _along_dims,
     **dict.fromkeys(["scatter_add", "det_scatter", "_scatter"], _scatter),
 }
 
@@ -235,12 +236,12 @@ def _handling(handlers: dict[Any, Callable[..., Any]]) -> Iterator[None]:
 
 
 def handling_our_operators() -> contextlib.AbstractContextManager[None]:
-    return _handling(
-        {
-            op: _HANDLERS.get(op.overloadpacket.__name__.removesuffix("_"), _on_whole_tensors)
-            for op in overloads_of("detops")
-        }
-    )
+    handlers = {
+        op: _HANDLERS.get(op.overloadpacket.__name__.removesuffix("_"), _on_whole_tensors)
+        for op in overloads_of("detops")
+    }
+    # The gradient of cumsum flips, which DTensor cannot.
+    return _handling(handlers | {aten.flip.default: _along_dims})
 
 
 def handling_sums() -> contextlib.AbstractContextManager[None]:

@@ -208,8 +208,16 @@ def group_score(
 def index_put_at(
     self: Tensor, places: list[int], tensors: list[Tensor], values: Tensor, accumulate: bool
 ) -> Tensor:
-    by_place = dict(zip(places, tensors, strict=True))
-    if places == list(range(len(places))):
+    """What the older exporter traces. Its own ``index_put`` would not add equal indices."""
+    if places != list(range(len(places))):
+        by_place = dict(zip(places, tensors, strict=True))
+        indices = [by_place.get(place) for place in range(max(places) + 1)]
+        return index_put(self, indices, values, accumulate)
+    if not accumulate or any(index.dtype == torch.bool for index in tensors):
         return self.index_put(tuple(tensors), values, accumulate)
-    indices = [by_place.get(place) for place in range(max(places) + 1)]
-    return index_put(self, indices, values, accumulate)
+    keys = tensors[0] % self.size(0)
+    for place, index in enumerate(tensors[1:], 1):
+        keys = keys * self.size(place) + index % self.size(place)
+    row = self.shape[len(places) :]
+    terms = values.expand(*keys.shape, *row).reshape(-1, *row)
+    return index_add(self.reshape(-1, *row), 0, keys.flatten(), terms).reshape(self.shape)
