@@ -109,7 +109,7 @@ def _arguments(parser):
         for name in action.option_strings or [f"positional {positional.index(action)}"]:
             described[name] = {
                 "form": f"nargs={action.nargs!r} default={action.default!r}",
-                "required": action.required,
+                "required": action.required and action.nargs != argparse.REMAINDER,
                 "choices": action.choices and list(action.choices),
             }
     return described

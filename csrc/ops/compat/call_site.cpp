@@ -104,7 +104,8 @@ class StackReader {
     const bool calls_module = file == torch_ + "nn/modules/module.py" &&
                               encoded_text(code.attr("co_name")) == "_call_impl";
     const bool bookkeeping = file == torch_ + "utils/data/dataloader.py" ||
-                             file == torch_ + "distributed/distributed_c10d.py";
+                             file == torch_ + "distributed/distributed_c10d.py" ||
+                             file == torch_ + "nn/init.py";
     return codes_[code.ptr()] = {code, file, owner_of(file), calls_module, bookkeeping};
   }
 

@@ -14,7 +14,8 @@ struct CallSite {
   std::string file;  // the innermost that is the user's or, failing that, not PyTorch's
   int line = 0;
   std::string module;  // as "Net.layers.0 (Linear)"; empty outside any
-  // The tensor is PyTorch's own: the seed that a loader draws, or a pickled object in transit.
+  // The tensor is PyTorch's own: the seed that a loader draws, a pickled object in transit, or an
+  // initializer's test of whether to draw again.
   bool bookkeeping = false;
 };
 
