@@ -131,11 +131,13 @@ def test_a_pickle_names_nothing_of_ours():
 
 
 def test_a_class_that_was_reset_generates_its_method_again():
-    class Reset(gnn.GINConv):
-        pass
+    # A direct subclass, since a library layer has generated its method if another test used it.
+    class Reset(gnn.MessagePassing):
+        def forward(self, x, edge_index):
+            return self.propagate(edge_index, x=x)
 
     with torchops.patch() as patch:
-        stored = copy.copy(Reset(torch.nn.Identity()))
+        stored = copy.copy(Reset())
         generated = Reset.propagate
         Reset.propagate = Reset._orig_propagate
         copy.copy(stored)(*graph())

@@ -15,6 +15,11 @@ using resample::Pixel;
 using resample::Problem;
 
 constexpr int kThreads = 256;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr int kResidentBlocks = 4;  // Turing holds 1,024 threads.
+#else
+constexpr int kResidentBlocks = 5;
+#endif
 
 struct Interval {
   int begin, size;
@@ -83,7 +88,7 @@ __device__ __noinline__ T redo(const Link* links, const T* terms, int output) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads, 5)
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
     sum_selected(const __grid_constant__ Problem problem,
                  const __grid_constant__ SelectedPlan plan) {
   extern __shared__ uint4 memory[];
