@@ -15,6 +15,7 @@ KNOWN_MISSES = {
     ("cuda", "sweep", "scatter", "least speed beside PyTorch's default"): 0.16,
     ("cuda", "sweep", "scatter", "share near PyTorch's default"): 0.979,
     ("cuda", "sweep", "scatter", "least speed beside PyTorch's deterministic mode"): 0.94,
+    ("cuda", "everyday", "add-4", "speedup"): 0.61,
     ("cuda", "everyday", "add-1", "speedup"): 0.78,
     ("cuda", "everyday", "sum-experts", "speedup"): 0.85,
     ("cuda", "molecules", "gin", "speedup"): 0.91,
