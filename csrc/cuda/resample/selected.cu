@@ -5,6 +5,7 @@
 // A saved index must lie in its output's window, as those of the forward pass do; the tile that it
 // names may not look at it otherwise. Needs no scratch.
 #include "cuda/common/launch.cuh"
+#include "cuda/common/resident_blocks.cuh"
 #include "cuda/resample/resample.h"
 
 namespace torchops::cuda {
@@ -15,11 +16,6 @@ using resample::Pixel;
 using resample::Problem;
 
 constexpr int kThreads = 256;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
-constexpr int kResidentBlocks = 4;  // Turing holds 1,024 threads.
-#else
-constexpr int kResidentBlocks = 5;
-#endif
 
 struct Interval {
   int begin, size;
@@ -88,7 +84,7 @@ __device__ __noinline__ T redo(const Link* links, const T* terms, int output) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+__global__ void __launch_bounds__(kThreads, resident_blocks(kThreads, 5))
     sum_selected(const __grid_constant__ Problem problem,
                  const __grid_constant__ SelectedPlan plan) {
   extern __shared__ uint4 memory[];

@@ -2,6 +2,7 @@
 // each group would read a sector for each term, so a warp loads the terms of 32 groups side by side
 // into shared memory, where each lane then adds those of its own.
 #include "cuda/common/grid_stride.cuh"
+#include "cuda/common/resident_blocks.cuh"
 #include "cuda/common/staged_launch.cuh"
 #include "cuda/segment/scalar_groups.h"
 #include "cuda/segment/segments.cuh"
@@ -75,9 +76,8 @@ __device__ __noinline__ T redo_group(const ScatterJob& job, const Segments& segm
 }
 
 template <typename T>
-__global__ __launch_bounds__(kScalarThreads,
-                             10) void sum_by_warp(const __grid_constant__ ScatterJob job,
-                                                  const __grid_constant__ Segments segments) {
+__global__ __launch_bounds__(kScalarThreads, resident_blocks(kScalarThreads, 10)) void sum_by_warp(
+    const __grid_constant__ ScatterJob job, const __grid_constant__ Segments segments) {
   let_next_kernel_start();
   if (job.failed_earlier()) return;
   __shared__ T staged_by_warp[kScalarThreads / kWarp][kWarp * kScalarBatch];
