@@ -71,6 +71,8 @@ def test_a_layer_that_is_not_understood_runs_its_own_code(make, reason):
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_calls_that_are_not_understood():
     (x, edges), layer = graph(), gnn.SAGEConv(4, 4)
+    # The library generates a class's sparse product only if its first instance could use it.
+    layer.fuse = False
     with torchops.patch() as patch:
         layer(x, geometric.utils.to_torch_coo_tensor(edges, size=9))
         layer(x, geometric.EdgeIndex(edges))
