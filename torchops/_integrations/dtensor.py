@@ -5,7 +5,7 @@ merge exact partial sums. Anything else is gathered first.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from .. import distributed
 from .._compat.dtensor import call_handlers, is_traced, local_tensor
 from .._compat.runtime import overloads_of
 from .._exact_sum import wrapped_dims
+from .._patching import hooks
 
 aten, detops = torch.ops.aten, torch.ops.detops
 
@@ -222,28 +223,16 @@ _HANDLERS = {
 }
 
 
-@contextlib.contextmanager
-def _handling(handlers: dict[Any, Callable[..., Any]]) -> Iterator[None]:
-    table = call_handlers(DTensor)
-    displaced = {op: table[op] for op in handlers if op in table}
-    table.update(handlers)
-    try:
-        yield
-    finally:
-        for op in handlers:
-            del table[op]
-        table.update(displaced)
-
-
 def handling_our_operators() -> contextlib.AbstractContextManager[None]:
     handlers = {
         op: _HANDLERS.get(op.overloadpacket.__name__.removesuffix("_"), _on_whole_tensors)
         for op in overloads_of("detops")
     }
     # The gradient of cumsum flips, which DTensor cannot.
-    return _handling(handlers | {aten.flip.default: _along_dims})
+    return hooks.extended(call_handlers(DTensor), handlers | {aten.flip.default: _along_dims})
 
 
 def handling_sums() -> contextlib.AbstractContextManager[None]:
     sums = [aten.sum.default, aten.sum.dim_IntList, aten.mean.default, aten.mean.dim]
-    return _handling(dict.fromkeys([*sums, aten.nansum.default], _aten_sum))
+    handlers = dict.fromkeys([*sums, aten.nansum.default], _aten_sum)
+    return hooks.extended(call_handlers(DTensor), handlers)

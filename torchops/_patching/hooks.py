@@ -36,6 +36,19 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
                 setattr(owner, name, previous)
 
 
+@contextlib.contextmanager
+def extended(table: dict[Any, Any], entries: dict[Any, Any]) -> Iterator[None]:
+    """Add entries to one of PyTorch's tables, then put back those that they displaced."""
+    displaced = {key: table[key] for key in entries if key in table}
+    table.update(entries)
+    try:
+        yield
+    finally:
+        for key in entries:
+            del table[key]
+        table.update(displaced)
+
+
 class HookSet:
     """Hooks that start and end together. While they are enabled, it is a finder of modules."""
 

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from torch._inductor.fx_utils import get_node_storage
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
-from ..hooks import replaced
+from ..hooks import extended, replaced
 from . import (
     direct,
     gather_fusion,
@@ -251,18 +251,6 @@ def _in_place_rule(op: Any, form: Any) -> reinplace.InplaceableOp:
     return reinplace.InplaceableOp(form, 0, allowed)
 
 
-@contextlib.contextmanager
-def _extended(table: dict[Any, Any], entries: dict[Any, Any]) -> Iterator[None]:
-    displaced = {key: table[key] for key in entries if key in table}
-    table.update(entries)
-    try:
-        yield
-    finally:
-        for key in entries:
-            del table[key]
-        table.update(displaced)
-
-
 def _with_exact_lowerings(inner_compile: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(inner_compile)
     def compile_graph(*args: Any, **kwargs: Any) -> Any:
@@ -270,8 +258,8 @@ def _with_exact_lowerings(inner_compile: Callable[..., Any]) -> Callable[..., An
         ops = {*_SCATTERS, *in_place.values(), *_REDUCTIONS, *_KEPT_WHOLE, *_OWN_OPERATORS}
         rules = {op: _in_place_rule(op, form) for op, form in in_place.items()}
         with (
-            _extended(lowering.lowerings, {op: _lowering_for(op) for op in ops}),
-            _extended(reinplace.inplaceable_ops, rules),
+            extended(lowering.lowerings, {op: _lowering_for(op) for op in ops}),
+            extended(reinplace.inplaceable_ops, rules),
         ):
             return inner_compile(*args, **kwargs)
 

@@ -84,15 +84,11 @@ def _with_whole_backward(op: Any, decomposition: Callable[..., Any]) -> Callable
 
 @contextlib.contextmanager
 def _entry(table: dict[Any, Any], key: Any, value: Any, clear_cache: Any) -> Iterator[None]:
-    displaced = table.get(key)
-    table[key] = value
-    clear_cache()
     try:
-        yield
+        with hooks.extended(table, {key: value}):
+            clear_cache()
+            yield
     finally:
-        del table[key]
-        if displaced is not None:
-            table[key] = displaced
         clear_cache()
 
 
