@@ -19,6 +19,13 @@ def set_eager_deterministic(enabled: bool) -> None:
     torch._C._set_deterministic_algorithms(enabled)
 
 
+def is_func_or_forward_mode_active() -> bool:
+    """Whether a ``torch.func`` transform or a level of forward-mode differentiation is open."""
+    return (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def overloads_of(namespace: str) -> list[Any]:
     """Every operator of a library that has no named overloads. ``torch.ops`` cannot list them."""
     names = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.modules import module as torch_module
 
+from ..._compat.runtime import is_func_or_forward_mode_active
 from . import edges as steps
 from .edges import Edges, Unfusable
 
@@ -88,7 +89,7 @@ def _check_call(layer: Any, edge_index: Any) -> str:
         raise Unfusable("hooks")
     if torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
         raise Unfusable("tracing or a dispatch mode")
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+    if is_func_or_forward_mode_active():
         raise Unfusable("torch.func or forward mode")
     if type(edge_index) is not Tensor:
         raise Unfusable(f"edges of type {type(edge_index).__name__}")

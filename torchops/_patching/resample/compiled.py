@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from ..._compat.runtime import is_func_or_forward_mode_active
 from .. import hooks
 from ..inductor.kept_whole import keep_whole
 
@@ -55,8 +56,7 @@ def _needs_backward(image: torch.Tensor) -> bool:
         and image.requires_grad
         and image.device.type in ("cpu", "cuda")
         and not is_traceable_wrapper_subclass(image)
-        and not torch._C._are_functorch_transforms_active()
-        and torch.autograd.forward_ad._current_level < 0
+        and not is_func_or_forward_mode_active()
     )
 
 
