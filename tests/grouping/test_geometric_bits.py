@@ -6,12 +6,13 @@ import warnings
 import pytest
 import torch
 from exact import assert_same_bytes
+from optional_parts import import_geometric
 from scatter_reference import make_index, name_of
 
 import torchops
 from torchops._patching.geometric import extremes
 
-gnn = pytest.importorskip("torch_geometric.nn")
+gnn = import_geometric("torch_geometric.nn")
 
 WIDTH = 12
 

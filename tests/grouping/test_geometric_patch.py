@@ -8,10 +8,11 @@ import sys
 import pytest
 import torch
 from exact import assert_same_bytes, raises_index_error
+from optional_parts import import_geometric
 
 import torchops
 
-geometric = pytest.importorskip("torch_geometric")
+geometric = import_geometric("torch_geometric")
 gnn = geometric.nn
 
 

@@ -6,6 +6,7 @@ import numpy
 import pytest
 import torch
 from exact import assert_same_bytes
+from optional_parts import needs_torchscript
 
 import torchops
 
@@ -228,6 +229,7 @@ def test_numpy_scalars_are_numbers(device, alpha):
     assert result.tolist() == [0, 6]
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize(
     "function",

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 import torch
 from exact import assert_same_bytes
+from optional_parts import needs_torchscript
 
 import torchops
 from torchops import Grouping, torch_scatter
@@ -121,6 +122,7 @@ def every_wrapper(src, index):
     ]
 
 
+@needs_torchscript
 def test_the_wrappers_compile_under_torchscript(device):
     inputs = torch.randn(6, 3, device=device), EDGES[0].to(device)
     for pair in zip(torch.jit.script(every_wrapper)(*inputs), every_wrapper(*inputs), strict=True):

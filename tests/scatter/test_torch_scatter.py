@@ -7,6 +7,7 @@ import math
 import pytest
 import torch
 from exact import assert_same_bytes, make_data, raises_index_error
+from optional_parts import needs_torchscript
 from scatter_reference import name_of, reference_scatter, updates_by_element
 from torch.autograd import gradcheck, gradgradcheck
 
@@ -314,6 +315,7 @@ def test_the_first_of_equal_maxima_takes_the_gradient(device):
     assert src.grad.tolist() == [1, 0]
 
 
+@needs_torchscript
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
 @pytest.mark.parametrize("name", ts.__all__)
 def test_torchscript(name):
