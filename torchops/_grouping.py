@@ -149,6 +149,10 @@ class Grouping(torch.nn.Module):
             own, other, attention, self._tensors, sources, negative_slope, dtype
         )
 
+    def forward(self, passing: Tensor) -> Tensor:
+        """Changes nothing, for a holder that calls each of its modules, as ``Sequential`` does."""
+        return passing
+
     def to(self, *args: Any, **kwargs: Any) -> "Grouping":
         """Return this grouping on another device. Like a tensor's ``to``, it changes nothing."""
         return torch.nn.Module.to(copy.copy(self), *args, **kwargs)

@@ -7,6 +7,7 @@ import pickle
 import pytest
 import torch
 from exact import assert_same_bytes
+from optional_parts import needs_torchscript
 
 from torchops import Grouping
 
@@ -65,6 +66,13 @@ def test_it_moves_with_a_model_and_adds_no_state(device):
     assert model.to("meta").grouping.device.type == "meta"
 
 
+def test_a_sequential_that_holds_one_runs_as_without_it():
+    model = torch.nn.Sequential(torch.nn.ReLU())
+    model.grouping = make("index")
+    assert model(torch.tensor([-1.0, 2.0])).tolist() == [0, 2]
+
+
+@needs_torchscript
 def test_a_model_that_holds_one_can_be_scripted():
     assert torch.jit.script(Model())(torch.ones(2)).shape == (2,)
 
