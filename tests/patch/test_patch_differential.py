@@ -91,7 +91,7 @@ class Call:
             if leaves:
                 results += torch.autograd.grad(results[0].sum(), leaves)
             torchops.raise_pending_errors()
-        except (RuntimeError, IndexError, ValueError) as error:
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:
             return error
         return [result.detach() for result in results]
 

@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from optional_parts import import_geometric
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
@@ -28,6 +29,8 @@ def run_page(page):
 
 @pytest.mark.parametrize("page", list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    if any("torch_geometric" in block for block in blocks_of(page)):
+        import_geometric("torch_geometric")
     monkeypatch.chdir(tmp_path)
     run_page(page)
 

@@ -29,9 +29,14 @@ def test_shapes_types_and_errors_are_pytorchs(device, reduce):
             for keepdim in (False, True):
                 try:
                     expected = by_pytorch(x, dim, reduce, keepdim=keepdim)
-                except (IndexError, RuntimeError) as error:
+                except (IndexError, RuntimeError, TypeError) as error:
+                    # For a dtype that it refuses, PyTorch's exception changes with its version.
                     with pytest.raises(
-                        (type(error), RuntimeError) if dtype in COMPLEX else type(error)
+                        (IndexError, RuntimeError)
+                        if dtype in COMPLEX
+                        else IndexError
+                        if isinstance(error, IndexError)
+                        else RuntimeError
                     ):
                         run(x.to(device), dim, reduce, keepdim=keepdim)
                     continue
