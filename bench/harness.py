@@ -55,7 +55,7 @@ class Rival:
     """Times `call` by the batch, under the context manager `mode`.
 
     A call that took `known_micros` is not run again. With `rewarms`, an untimed call comes before
-    each batch, since the rival before has left the caches cold.
+    each batch, since the rival before, or the change of mode, has left the caches cold.
     """
 
     def __init__(
@@ -65,14 +65,18 @@ class Rival:
         self.batches, self.calls, trial = 1, 1, known_micros
         if known_micros is None:
             with mode():
+                self._rewarm()  # or the trial is so slow that a batch gets too few calls
                 self.batches, self.calls, trial = timing.schedule(call, budget_ms)
         self.times = [trial] if self.batches == 1 else []
+
+    def _rewarm(self):
+        if self.rewarms:
+            self.call()
 
     def run_batch(self):
         if len(self.times) < self.batches:
             with self.mode():
-                if self.rewarms:
-                    self.call()
+                self._rewarm()
                 switch_to(self.call)
                 self.times.append(timing.batch_micros(self.call, self.calls))
 

@@ -60,7 +60,9 @@ def compile_kernels() -> None:
 
 
 def run_python(*arguments: str, folder: Path | None = ROOT) -> int:
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    # The sweep checks its results with the tests' references.
+    folders = [str(ROOT), str(ROOT / "tests" / "support"), os.environ.get("PYTHONPATH")]
+    path = os.pathsep.join(filter(None, folders))
     command = [sys.executable, *arguments]
     return subprocess.call(command, cwd=folder, env=os.environ | {"PYTHONPATH": path})
 

@@ -18,6 +18,7 @@ import torch
 from exact import DATA_KINDS, FLOATS, make_data, total
 
 import torchops
+from tools import dev
 
 detops = torch.ops.detops
 ROOT = Path(__file__).parents[2]
@@ -142,6 +143,11 @@ def test_the_sweep_is_seeded_and_its_strategies_agree(tmp_path, device):
     records = run(range(25))
     assert len(records) == 75 and not any(record["disagree"] for record in records)
     assert [r["case"] for r in run([7])] == [r["case"] for r in records if r["number"] == 7]
+
+
+@pytest.mark.slow
+def test_the_sweep_starts_outside_pytest():
+    assert dev.run_python("bench/sweep.py", "--help") == 0
 
 
 @pytest.mark.slow
