@@ -9,8 +9,10 @@ import random
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +22,40 @@ from .extension import ROOT, find_program
 
 # PyTorch's own kernels are slow to instrument and not under test. initcheck must see their writes.
 SKIP_ATEN = ["--kernel-name-exclude", "kns=N2at"]
-TOOLS = {"memcheck": SKIP_ATEN, "racecheck": SKIP_ATEN, "initcheck": []}
-SHARD, DEADLINE = "TORCHOPS_SANITIZE_SHARD", "TORCHOPS_SANITIZE_DEADLINE"
+TOOLS = {
+    # Some tests provoke failed API calls, such as an allocation that is too large.
+    "memcheck": [*SKIP_ATEN, "--report-api-errors", "no"],
+    "racecheck": SKIP_ATEN,
+    "initcheck": [],
+}
+# Names a folder that the processes of one tool share. It lists the tests to leave out.
+FOLDER, DEADLINE = "TORCHOPS_SANITIZE_FOLDER", "TORCHOPS_SANITIZE_DEADLINE"
+# Neighbouring tests share their cached references.
+BATCH = 12
 PYTEST_FOUND_NO_TESTS = 5
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    shard, shards = map(int, os.environ[SHARD].split("/"))
-    # Shuffled, so that shards are even and a run that is cut short has tried some of everything.
-    random.Random(0).shuffle(items)
-    items[:] = items[shard::shards]
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session: pytest.Session) -> bool:
+    """Takes the batches of tests that no other process has, since their times differ widely."""
+    if session.testsfailed:
+        raise session.Interrupted("errors during collection")
+    folder = Path(os.environ[FOLDER])
+    done = set((folder / "done").read_text().splitlines())
+    items = [item for item in session.items if item.nodeid not in done]
+    starts = list(range(0, len(items), BATCH))
+    random.Random(0).shuffle(starts)  # so that a run that is cut short has tried some of everything
+    for start in starts:
+        try:
+            (folder / str(start)).mkdir()
+        except FileExistsError:
+            continue
+        batch = items[start : start + BATCH]
+        for item, following in zip_longest(batch, batch[1:]):
+            if time.time() > float(os.environ[DEADLINE]):
+                pytest.exit("out of time", returncode=pytest.ExitCode.INTERRUPTED)
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+    return True
 
 
 @pytest.fixture(autouse=True)
@@ -50,8 +75,8 @@ def one_allocation_per_tensor(monkeypatch: pytest.MonkeyPatch) -> None:
 
         monkeypatch.setattr(owner, name, call)
 
-    if time.time() > float(os.environ[DEADLINE]):
-        pytest.exit("out of time", returncode=pytest.ExitCode.INTERRUPTED)
+    if Path(os.environ[FOLDER]).name == "racecheck":  # It watches shared memory alone.
+        return
     with_caching(torch.cuda.CUDAGraph, "capture_begin")
     with_caching(torch.cuda, "reset_peak_memory_stats")
     torch.cuda.init()
@@ -66,12 +91,25 @@ def find_sanitizer() -> str:
 
 
 def digest(log: str) -> list[str]:
-    """The distinct findings, their kernels and tests, and both programs' verdicts."""
-    findings = re.findall(r"={9} +(at .*|Host Frame: test_.*)|={9} (\w.*)|^(FAILED .*)", log, re.M)
+    """The distinct findings and their kernels, the failed tests, and both programs' verdicts."""
+    findings = re.findall(r"(?<!=)={9} +(at .*)|(?<!=)={9} (\w.*)|^(FAILED .*)", log, re.M)
     lines = dict.fromkeys("".join(groups)[:160] for groups in findings)
     details = [line for line in lines if not re.search("COMPUTE-SANITIZER|SUMMARY", line)]
-    verdicts = re.findall(r"^\d+ \w+.* in [\d.]+s.*|out of time|\w+ SUMMARY.*", log, re.M)
+    verdicts = re.findall(r"\d+ \w+.* in [\d.]+s|out of time|\w+ SUMMARY.*", log, re.M)
     return details[:15] + verdicts
+
+
+def cleared_tests(logs: list[Path]) -> set[str]:
+    """The tests that passed in a process that ended without a finding."""
+    cleared: set[str] = set()
+    for log in (path.read_text(errors="replace") for path in logs):
+        if re.search(r"^={9} \w+ SUMMARY: 0 ", log, re.M):
+            passed, broken = (
+                set(re.findall(rf"^(\S+::.*) {outcome}\b", log, re.M))
+                for outcome in ("PASSED", "ERROR")
+            )
+            cleared |= passed - broken
+    return cleared
 
 
 def main() -> int:
@@ -81,19 +119,23 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, help="processes at a time (default: all)")
     parser.add_argument("--seconds", type=float, default="inf", help="start no test after this")
     parser.add_argument("--logs", type=Path, default=ROOT / "build" / "sanitize")
+    parser.add_argument("--resume", action="store_true", help="skip what the logs have cleared")
     options, selection = parser.parse_known_args()
-    sanitizer = find_sanitizer()
-    deadline = time.time() + options.seconds
+    sanitizer, started = find_sanitizer(), time.time()
+    tools = list(dict.fromkeys(options.tool or TOOLS))
     options.logs.mkdir(parents=True, exist_ok=True)
 
-    def run(tool: str, shard: int) -> int:
+    def logs_of(tool: str) -> list[Path]:
+        return list(options.logs.glob(f"{tool}-*.log"))
+
+    def run(tool: str, shard: int, shared: Path) -> int:
+        # A backtrace of the host for each launch is slow; the log names the test instead.
         command = [sanitizer, "--tool", tool, "--error-exitcode", "99", *TOOLS[tool]]
-        # Some tests provoke failed API calls, such as an allocation that is too large.
-        command += ["--report-api-errors", "no"] if tool == "memcheck" else []
-        command += [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "tools.sanitize"]
+        command += ["--show-backtrace", "device"]
+        command += [sys.executable, "-m", "pytest", "-v", "--tb=short", "-p", "tools.sanitize"]
         command += ["-m", "cuda and not large and not slow", *selection]
-        settings = {SHARD: f"{shard}/{options.shards}", DEADLINE: str(deadline)}
-        log = options.logs / f"{tool}-{shard}.log"
+        settings = {FOLDER: str(shared / tool), DEADLINE: str(started + options.seconds)}
+        log = options.logs / f"{tool}-{started:.0f}-{shard}.log"
         with log.open("w") as file:
             status = subprocess.call(
                 command, cwd=ROOT, env=os.environ | settings, stdout=file, stderr=file
@@ -102,9 +144,17 @@ def main() -> int:
         print(heading, *digest(log.read_text(errors="replace")), sep="\n  ")
         return status
 
-    runs = [(tool, shard) for tool in options.tool or TOOLS for shard in range(options.shards)]
-    with ThreadPoolExecutor(options.jobs or len(runs)) as pool:
-        statuses = set(pool.map(lambda arguments: run(*arguments), runs))
+    with tempfile.TemporaryDirectory() as shared:
+        for tool in tools:
+            for log in () if options.resume else logs_of(tool):
+                log.unlink()
+            Path(shared, tool).mkdir()
+            Path(shared, tool, "done").write_text("\n".join(cleared_tests(logs_of(tool))))
+        runs = [(tool, shard, Path(shared)) for tool in tools for shard in range(options.shards)]
+        with ThreadPoolExecutor(options.jobs or len(runs)) as pool:
+            statuses = set(pool.map(lambda arguments: run(*arguments), runs))
+    for tool in tools:
+        print(f"{tool}: {len(cleared_tests(logs_of(tool))):,} tests cleared")
     clean = statuses - {PYTEST_FOUND_NO_TESTS} == {0}
     print("sanitize: clean" if clean else "sanitize: failed, or not all tests ran")
     return 0 if clean else 1

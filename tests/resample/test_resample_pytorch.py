@@ -182,6 +182,7 @@ def check_compiled(cases, device, layout=torch.clone, **options):
             assert case.backward in patch.served
 
 
+@pytest.mark.slow
 def test_inductor_calls_the_kernels(device):
     names = ["bilinear by factors", "reflect 2d", "average"]
     if device == "cuda":  # These take long to compile for the CPU.

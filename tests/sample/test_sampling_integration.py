@@ -77,6 +77,7 @@ def test_double_backward_where_pytorch_has_it(device, dims):
             torch.testing.assert_close(second_derivatives(), expected)
 
 
+@pytest.mark.slow
 def test_compiled(device):
     """The forward pass too must stay PyTorch's kernel, whose pixels the backward pass follows."""
 

@@ -105,6 +105,7 @@ def test_compiled_in_deterministic_mode(device):
 @pytest.mark.parametrize(
     "start", ["import torchvision; patch = torchops.patch()", "patch = torchops.patch()"]
 )
+@pytest.mark.slow
 def test_either_order_of_import_and_patch(device, start):
     script = f"""
 import torch, torchops

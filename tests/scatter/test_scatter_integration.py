@@ -66,6 +66,7 @@ def test_fake_tensors_get_the_real_metadata(device):
 
 
 @pytest.mark.parametrize("reduce", REDUCES)
+@pytest.mark.slow
 def test_one_compiled_graph_serves_every_size(device, reduce):
     def function(target, index, src):
         index = index.expand(-1, src.shape[1])

@@ -336,6 +336,7 @@ def run_without_waits(src, index, indptr):
     return torch.cat(results)
 
 
+@pytest.mark.slow
 def test_compiles_as_one_graph(device):
     src, *indices = small_case(device)
     compiled = torch.compile(run_without_waits, backend="aot_eager", fullgraph=True, dynamic=True)
