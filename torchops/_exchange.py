@@ -25,14 +25,15 @@ class Exchange:
     """The buffers and steps of one sum of contiguous vectors; ``reduce`` may also be "mean"."""
 
     def __init__(self, terms: Tensor, group: Any, reduce: Any) -> None:
-        self._terms, self._group, self._reduce = terms, group, reduce
-        self._ranks = dist.get_world_size(group)
-        self._width = -(-len(terms) // self._ranks)
+        self._terms, self._reduce = terms, reduce
+        self._group: Any = group or dist.group.WORLD
+        self._ranks, count = self._group.size(), terms.numel()
+        self._width = -(-count // self._ranks)
         # The last slices may be shorter, or empty.
         self._lengths = [
-            min(max(len(terms) - rank * self._width, 0), self._width) for rank in range(self._ranks)
+            min(max(count - rank * self._width, 0), self._width) for rank in range(self._ranks)
         ]
-        self._landed = terms.new_empty(self._ranks, self._lengths[dist.get_rank(group)])
+        self._landed = terms.new_empty(self._ranks, self._lengths[self._group.rank()])
 
     def send(self, async_op: bool = False) -> Any:
         size = self._terms.element_size()
@@ -51,12 +52,13 @@ class Exchange:
 
     def prepare_gather(self) -> tuple[Tensor, Tensor, Tensor]:
         """The bytes to gather into, this rank's bytes, and the result that they will then hold."""
-        own, gathered = self.own_sums(), self._terms
-        if len(gathered) != self._ranks * self._width:
-            gathered = own.new_empty(self._ranks * self._width)
+        own, count = self.own_sums(), self._terms.numel()
+        if count == self._ranks * self._width:
+            return _bytes(self._terms), _bytes(own), self._terms
+        gathered = own.new_empty(self._ranks * self._width)
         if len(own) < self._width:
             own = torch.cat([own, own.new_zeros(self._width - len(own))])
-        return _bytes(gathered), _bytes(own), gathered[: len(self._terms)]
+        return _bytes(gathered), _bytes(own), gathered[:count]
 
     def all_reduce(self) -> Tensor:
         """The result, which may have overwritten the terms."""
@@ -81,13 +83,13 @@ class _StreamMeans:
     """For a backend that queues its collectives on a CUDA stream, as NCCL does."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream = torch.cuda.Stream(device)
+        self._stream = torch.Stream(device)
 
     def start(self, terms: Tensor, group: Any) -> Future[Tensor]:
-        done = Future[Tensor](devices=[terms.device])
-        self._stream.wait_stream(torch.cuda.current_stream(terms.device))
+        done: Future[Tensor] = Future(devices=[terms.device])
+        self._stream.wait_stream(torch.accelerator.current_stream(terms.device.index))
         terms.record_stream(self._stream)
-        with torch.cuda.stream(self._stream):
+        with self._stream:
             done.set_result(Exchange(terms, group, "mean").all_reduce())
         return done
 
