@@ -109,7 +109,7 @@ def main() -> None:
     print("index_add and index_select, unpatched and before any step:", calls())
     with torchops.patch():
         models[0][1]()
-        print("patched, and with the event that a step waits for:", calls())
+        print("patched, and with the mark that a step waits for:", calls())
         for model in models:
             compare(*model)
 

@@ -24,4 +24,11 @@ DeviceLimits limits_of_stream(DeviceLimits limits, CUstream_st* stream);
 // An empty record that lives as long as the process. Safe during graph capture.
 FaultRecord* allocate_fault_record();
 
+// The same for a zero, to which write_in_turn() may write.
+uint32_t* allocate_progress_word();
+
+// Has the stream write `value` once its earlier work, and all that it wrote, can be seen. Unlike an
+// event, the host can then test for that without a call to the driver.
+void write_in_turn(CUstream_st* stream, uint32_t* word, uint32_t value);
+
 }  // namespace torchops::cuda

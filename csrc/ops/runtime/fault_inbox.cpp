@@ -1,5 +1,5 @@
 // An optimizer step must not wait for the whole backward pass, or the GPU would idle while the host
-// prepares the step. It waits only for an event behind the last kernel that checked a new index,
+// prepares the step. It waits only for a mark behind the last kernel that checked a new index,
 // which is normally in the forward pass and long finished.
 #include "ops/runtime/fault_inbox.h"
 
@@ -8,7 +8,6 @@
 #include "ops/runtime/index_error.h"
 
 #if TORCHOPS_WITH_CUDA
-#include <c10/core/Event.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <pthread.h>
@@ -16,6 +15,7 @@
 #include <atomic>
 #include <list>
 #include <mutex>
+#include <thread>
 
 #include "cuda/common/context.h"
 #endif
@@ -39,7 +39,7 @@ namespace {
 // faults.
 constexpr uint64_t kEndedThread = kUnknownThread;
 
-// Until the first optimizer step, which waits for the whole device, calls record no events.
+// Until the first optimizer step, which waits for the whole device, calls leave no marks.
 std::atomic<bool> program_trains{false};
 
 bool is_capturing_graph() {
@@ -77,9 +77,9 @@ class FaultInbox {
     if (repeats_forward_of(owner) || is_capturing_graph()) return;
     const std::scoped_lock lock(mutex_);
     auto mark = std::ranges::find(marks_, stream, &Mark::stream);
-    if (mark == marks_.end()) mark = marks_.insert(mark, {stream, c10::Event(c10::kCUDA)});
-    mark->event.record(stream);
-    mark->is_pending = true;
+    if (mark == marks_.end()) mark = marks_.insert(mark, {stream, cuda::allocate_progress_word()});
+    cuda::write_in_turn(c10::cuda::CUDAStream(stream), mark->reached, mark->issued + 1);
+    ++mark->issued;
   }
 
   void wait_and_raise(FaultWait wait) {
@@ -100,8 +100,10 @@ class FaultInbox {
  private:
   struct Mark {
     c10::Stream stream;
-    c10::Event event;
-    bool is_pending = false;
+    uint32_t* reached;
+    uint32_t issued = 0;
+
+    bool is_pending() const { return std::atomic_ref(*reached).load() != issued; }
   };
 
   bool has_pending_checks() {
@@ -111,8 +113,12 @@ class FaultInbox {
 
   void wait_for_marks() {
     const std::scoped_lock lock(mutex_);
-    for (Mark& mark : marks_) {
-      if (std::exchange(mark.is_pending, false)) mark.event.synchronize();
+    for (const Mark& mark : marks_) {
+      while (mark.is_pending()) {
+        // This raises if the device has failed. The mark's own stream may be gone.
+        std::ignore = c10::cuda::getCurrentCUDAStream().query();
+        std::this_thread::yield();
+      }
     }
   }
 
