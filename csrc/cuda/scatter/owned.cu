@@ -91,7 +91,7 @@ __global__ __launch_bounds__(kTableThreads,
     const uint32_t key = tile.columns == 1 ? c : c / tile.columns;
     return Output{tile.first_key + key, tile.first_column + (c - key * tile.columns)};
   };
-  const auto old_values = table.fetch_old_values(cells, locate);
+  table.prefetch_old_values(cells, locate);
   table.clear();
   __syncthreads();
   job.reader.visit(begin, end, tile.first_key, [&](const auto& reader) {
@@ -118,6 +118,7 @@ __global__ __launch_bounds__(kTableThreads,
       }
     }
   });
+  const auto old_values = table.fetch_old_values(cells, locate);
   if (table.close(bad)) {
     if (plan.scans_all || job.in_place) return abandon(job, blockIdx.x, gridDim.x);
     if (threadIdx.x == 0) atomicOr(flag, 1);

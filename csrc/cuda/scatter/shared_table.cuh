@@ -87,13 +87,28 @@ class Table {
     return is_last_to_arrive(&merging.arrivals, blocks);
   }
 
-  // The old values of a thread's next cells. Fetched before the deposits, they cost no wait.
+  // The old values of a thread's next cells.
   struct OldValues {
     static constexpr int kCount = sizeof(Value) == 8 ? 1 : 4;
     Value values[kCount];
   };
 
-  // Cell c < cells stands for the Output locate(c).
+  // Cell c < cells stands for the Output locate(c). Called before the deposits, this spares the
+  // results their wait for memory, and holds no register meanwhile.
+  template <typename Locate>
+  __device__ __forceinline__ void prefetch_old_values(int cells, Locate locate) const {
+    if (job_.self.data == nullptr) return;
+#pragma unroll
+    for (int i = 0; i < OldValues::kCount; ++i) {
+      const int c = threadIdx.x + i * geometry::kTableThreads;
+      if (c >= cells) return;
+      const Output output = locate(c);
+      asm volatile("prefetch.global.L2 [%0];"
+                   :
+                   : "l"(job_.self.at<Value>(output.key, output.column)));
+    }
+  }
+
   template <typename Locate>
   __device__ __forceinline__ OldValues fetch_old_values(int cells, Locate locate) const {
     OldValues old;
