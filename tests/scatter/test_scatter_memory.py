@@ -1,5 +1,7 @@
 """A scatter's memory follows its updates, and no shortage of it changes a bit."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -308,6 +310,63 @@ def test_sparse_products_in_pieces_have_the_same_bits(device):
         assert_same_bytes(result, expected)
 
 
+def sparse_products(matrix, dense):
+    """Each form that would hold a second result, or a second list of values."""
+    start = make_data((matrix.size(0), dense.size(1)), dense.dtype).to(dense.device)
+    for sparse in (matrix.to_sparse_csr(), matrix.to_sparse()):
+        yield torch.addmm(start, sparse, dense, beta=0.3, alpha=1.7)
+        yield torch.addmm(start[0], sparse, dense, beta=-2)
+        yield torch.addmm(start, sparse, dense, beta=3, out=start.new_empty(0))
+        yield start.clone().addmm_(sparse, dense, beta=0.5)
+        yield dense.T @ sparse.t()
+    square = start[:, :1].repeat(1, len(dense))[: len(dense)].cumsum(1)
+    yield torch.mm(matrix[: len(dense)].to_sparse_csr(), square, out=square)
+    yield torch.sparse.sampled_addmm(
+        matrix.to_sparse_csr(), start, dense.T, beta=2, alpha=3
+    ).values()
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_scaled_sparse_products_keep_their_bits_and_strides(device, route):
+    def results():
+        torch.manual_seed(1)
+        matrix = make_data((40, 30), torch.float32).relu()
+        matrix[::7] = 0
+        return list(sparse_products(matrix.to(device), torch.randn(30, 9).to(device)))
+
+    with short_of_memory(route):
+        found = results()
+    for result, expected in zip(found, results(), strict=True):
+        assert_same_bytes(result, expected)
+        assert result.stride() == expected.stride()
+
+
+def test_a_reduction_writes_straight_to_out(device):
+    x = torch.randn(2, 64, 1024, device=device)
+    values, indices = torch.empty_like(x[0]), torch.empty_like(x[0], dtype=torch.int64)
+    one = (torch.sum, torch.mean, torch.nansum, torch.var, torch.std, torch.logsumexp)
+    calls = [(call, values) for call in (*one, torch.linalg.vector_norm)]
+    calls += [(call, (values, indices)) for call in (torch.max, torch.median)]
+    for call, out in calls:
+        assert peak_bytes(functools.partial(call, x, dim=0, out=out), device) < values.nbytes, call
+        expected = call(x, dim=0)
+        for pair in (
+            zip(out, expected, strict=True) if isinstance(out, tuple) else [(out, expected)]
+        ):
+            assert_same_bytes(*pair)
+
+
+@pytest.mark.parametrize(("dim", "keepdim"), [(0, False), (-1, False), (1, True)])
+def test_argmax_needs_no_room_for_all_the_maxima(device, dim, keepdim):
+    x = torch.randint(3, (11, 3, 90), device=device).float().permute(2, 1, 0)
+    expected = x.argmax(dim, keepdim)
+    with short_of_memory("pieces"):
+        assert_same_bytes(x.argmax(dim, keepdim), expected)
+        out = torch.empty_like(expected)
+        assert peak_bytes(lambda: torch.argmax(x, dim, keepdim, out=out), device) <= 512
+    assert_same_bytes(out, expected)
+
+
 def test_a_sparse_extreme_stores_no_terms():
     matrix, dense = torch.rand(64, 1024).to_sparse_csr(), torch.randn(1024, 64)
     terms = 4 * matrix.values().numel() * 64
@@ -370,6 +429,31 @@ def test_a_call_that_fits_pytorch_fits_with_96_mb_to_spare():
         with gpu_with_room_for(96 * MB):
             call(target)
         assert_same_bytes(target, expected)
+
+
+def calls_with_large_operands():
+    """Yields a call, and the megabytes of the results that it allocates."""
+    rows, entries = 1 << 20, 1 << 25
+    offsets = torch.arange(0, entries + 1, entries // rows, device="cuda")
+    columns = torch.arange(entries, device="cuda") % 4096
+    matrix = torch.sparse_csr_tensor(offsets, columns, torch.randn(entries, device="cuda"))
+    dense, start = torch.randn(4096, 48, device="cuda"), torch.randn(rows, 48, device="cuda")
+    yield lambda: torch.addmm(start, matrix, dense, beta=2), 192
+    yield lambda: torch.addmm(start[:, :2], matrix, dense[:, :2], alpha=3), 8
+    yield lambda: start.clone().addmm_(matrix, dense), 192
+    yield lambda: torch.sparse.sampled_addmm(matrix, start, dense.T, beta=2).values(), 392
+    yield lambda: start.clone().view(-1).cumsum_(0), 192
+    yield lambda: F.embedding_bag(columns, dense[:, :2], offsets[:-1], padding_idx=0), 272
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_products_scans_and_bags_need_no_more_than_96_mb_beside_their_results():
+    for call, results in calls_with_large_operands():
+        expected = call()
+        with gpu_with_room_for((results + 96) * MB):
+            result = call()
+        assert torch.equal(result, expected)
 
 
 @pytest.mark.cuda

@@ -121,11 +121,14 @@ struct SumsInPasses {
   TORCHOPS_INLINE static T term(const StridedScatter& scatter, const T* row, int64_t update,
                                 int64_t column) {
     const T element = row[column * scatter.src.column_stride];
+    const auto scaled = [&](T value) {
+      return scatter.alpha.real == 1 ? value
+                                     : rounded_product(round_to<T>(scatter.alpha.real), value);
+    };
     if (scatter.weights != nullptr) {
-      return rounded_product(static_cast<const T*>(scatter.weights)[update], element);
+      return rounded_product(scaled(static_cast<const T*>(scatter.weights)[update]), element);
     }
-    if (scatter.alpha.real == 1 && scatter.alpha.imag == 0) return element;
-    const T by_real = rounded_product(round_to<T>(scatter.alpha.real), element);
+    const T by_real = scaled(element);
     if (scatter.alpha.imag == 0) return by_real;
     const double by_imag =
         to_double(rounded_product(round_to<T>(scatter.alpha.imag), row[column ^ 1]));

@@ -69,7 +69,8 @@ struct StridedScatter {
   StridedRows src, self, out;
   IntArray source_rows;
   const void* weights = nullptr;
-  // For a Sum, the factor of every element. An imaginary part takes the columns in pairs.
+  // For a Sum, the factor of every weight, or else of every element. An imaginary part takes the
+  // columns in pairs.
   Complex<double> alpha{1, 0};
   int64_t integer_alpha = 1;
 

@@ -1,7 +1,9 @@
 #include "ops/grouping/row_sums.h"
 
 #include "ops/runtime/allocation.h"
+#include "ops/scatter/passes.h"
 #include "ops/scatter/row_matrix.h"
+#include "ops/scatter/strided.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -28,17 +30,38 @@ at::Tensor sum_directly_on_cuda(const at::Tensor& table, const RowTerms& terms,
   return out;
 }
 
+ScatterProblem problem_of_terms(const at::Tensor& out, const RowMatrix& table,
+                                const RowTerms& terms, const ScatterOptions& options,
+                                const RowMatrix& self) {
+  ScatterProblem problem = problem_of(terms, options, out);
+  if (!terms.offsets.defined()) problem.index = flat_index(terms.keys, terms.count, terms.slots);
+  problem.src = table.rows();
+  problem.self = self.rows();
+  return problem;
+}
+
 }  // namespace
+
+at::Tensor sum_scaled_terms_in_passes(const at::Tensor& table, const RowTerms& terms, double alpha,
+                                      const char* op, const at::Tensor& self) {
+  at::Tensor out =
+      allocate_tensor({terms.slots, table.size(1)}, table.scalar_type(), table.device());
+  const RowMatrix rows(table, /*as_real=*/false);
+  const RowMatrix start(self, /*as_real=*/false);
+  StridedScatter scatter = strided_problem(problem_of_terms(out, rows, terms, {op}, start));
+  scatter.alpha.real = alpha;
+  scatter_in_passes(scatter, table.device());
+  return out;
+}
 
 // A sum needs no order within a slot, so the strategies that group for themselves take a few
 // launches where group_index takes over a dozen. They end in the same segment kernel.
 void sum_terms_on_cuda(const at::Tensor& out, const at::Tensor& table, const RowTerms& terms,
                        const ScatterOptions& options, const at::Tensor& self,
                        const char* source_op) {
-  ScatterProblem problem = problem_of(terms, options, out);
-  if (!terms.offsets.defined()) problem.index = flat_index(terms.keys, terms.count, terms.slots);
-  problem.src = RowMatrix(table, /*as_real=*/false).rows();
-  problem.self = RowMatrix(self, /*as_real=*/false).rows();
+  const RowMatrix rows(table, /*as_real=*/false);
+  const RowMatrix start(self, /*as_real=*/false);
+  ScatterProblem problem = problem_of_terms(out, rows, terms, options, start);
   if (source_op != nullptr) {
     problem.source_limit = table.size(0);
     problem.source_op = source_op;

@@ -23,6 +23,11 @@ void sum_terms_on_cuda(const at::Tensor& out, const at::Tensor& table, const Row
                        const ScatterOptions& options, const at::Tensor& self,
                        const char* source_op);
 
+// A floating-point sum with the weights round(alpha × weight), which are not stored. No argument is
+// empty.
+at::Tensor sum_scaled_terms_in_passes(const at::Tensor& table, const RowTerms& terms, double alpha,
+                                      const char* op, const at::Tensor& self);
+
 // check_source_rows, then reduce_terms. It saves two launches where the kernel that groups the
 // terms can check them too.
 at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, RowTerms terms,

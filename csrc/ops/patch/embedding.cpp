@@ -162,16 +162,18 @@ Results serve_embedding_bag(const Call& call) {
   const at::TensorOptions integers = bags.indices.options();
   const int64_t count = bags.count == 0 ? 0 : bags.indices.numel();
   const bool on_cpu = bags.weight.is_cpu();
-  const auto [layout, bag_size] =
-      on_cpu || count == 0 ? lay_out_bags(bags, count) : lay_out_bags_on_cuda(bags, count);
+  const auto lay_out = on_cpu || count == 0 ? lay_out_bags : lay_out_bags_on_cuda;
+  auto [layout, bag_size] = lay_out(bags, count);
   RowTerms terms{
       {count, layout.offsets, {}, bags.indices, bags.sample_weights, layout.fault}, {}, 0};
 
   if (bags.padding_idx >= 0) {
-    // Padding goes to one more bag, which is then left out.
+    // Padding goes to one more bag, which is then left out. The keys are made anew at the end,
+    // since PyTorch needs no room for a second list.
     terms.offsets.reset();
     terms.keys =
-        layout.keys.masked_fill(bags.indices.narrow(0, 0, count) == bags.padding_idx, bags.count);
+        std::exchange(layout.keys, {})
+            .masked_fill_(bags.indices.narrow(0, 0, count) == bags.padding_idx, bags.count);
     terms.slots = bags.count + 1;
     const at::Tensor ones = at::ones({}, integers).expand({count});
     index_add_out(kBagOp, bag_size.resize_({terms.slots}).zero_(), 0, terms.keys, ones, 1,
@@ -196,7 +198,11 @@ Results serve_embedding_bag(const Call& call) {
     max_indices = on_cpu ? at::zeros({bags.count}, integers)
                          : allocate_tensor({0}, bags.indices.scalar_type(), integers.device());
   }
-  if (bags.padding_idx >= 0) output.resize_({bags.count, bags.weight.size(1)});
+  if (bags.padding_idx >= 0) {
+    output.resize_({bags.count, bags.weight.size(1)});
+    terms.keys.reset();
+    layout.keys = lay_out(bags, count).groups.keys;
+  }
   const at::Tensor offset2bag = bags.omits_offset2bag(call) ? at::empty({0}, integers)
                                 : bags.count == 0           ? at::zeros_like(bags.indices)
                                                             : layout.keys.to(integers);

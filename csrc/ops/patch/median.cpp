@@ -23,8 +23,8 @@ Results serve_median(const Call& call) {
     sizes[dim] = 1;
     if (!call[2].toBool()) sizes.erase(sizes.begin() + dim);
   }
-  at::Tensor values = allocate_tensor(sizes, self.scalar_type(), self.device());
-  at::Tensor positions = allocate_tensor(sizes, at::kLong, self.device());
+  at::Tensor values = allocate_result(sizes, self.scalar_type(), self, call.out(0));
+  at::Tensor positions = allocate_result(sizes, at::kLong, self, call.out(1));
   if (values.numel() == 0) return {std::move(values), std::move(positions)};
 
   const MedianProblem problem{fold_lines(self, dim), kSkipsNan, values.mutable_data_ptr(),

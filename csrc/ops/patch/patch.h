@@ -31,7 +31,9 @@ class Call {
     return output < targets_ ? &tensor(first_target_ + output) : nullptr;
   }
   // The same, but undefined in a functional call.
-  at::Tensor out() const { return targets_ > 0 ? *target() : at::Tensor(); }
+  at::Tensor out(size_t output = 0) const {
+    return output < targets_ ? *target(output) : at::Tensor();
+  }
 
  private:
   c10::ArrayRef<c10::IValue> arguments_;

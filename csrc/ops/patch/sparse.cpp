@@ -2,6 +2,7 @@
 #include "cpu/segment/sparse_extremes.h"
 #include "ops/grouping/row_sums.h"
 #include "ops/patch/patch.h"
+#include "ops/runtime/allocation.h"
 #include "ops/runtime/memory_limits.h"
 #include "ops/scatter/rescale.h"
 #include "ops/scatter/row_matrix.h"
@@ -90,6 +91,10 @@ void for_each_piece(int64_t dim, int64_t size, int64_t slice_bytes, const Visit&
   }
 }
 
+// The last bit of PyTorch's complex product on the CPU depends on an element's place in its row. To
+// keep their bits, such products are cut into pieces only where memory runs out.
+bool has_bits_by_width(const at::Tensor& dense) { return dense.is_cpu() && dense.is_complex(); }
+
 // Sums the terms round(value × element) of each row of the sparse matrix.
 at::Tensor reduce_products(RowTerms entries, const at::Tensor& values, const at::Tensor& dense,
                            const ScatterOptions& options, const at::Tensor& start = {}) {
@@ -100,13 +105,28 @@ at::Tensor reduce_products(RowTerms entries, const at::Tensor& values, const at:
   }
   // The kernels take no integer or complex weights, so these terms are stored.
   const at::Tensor rows = std::exchange(entries.source_rows, {});
-  const at::Tensor out = at::empty({entries.slots, factor.size(1)}, factor.options());
-  const int64_t column_bytes = (entries.count + entries.slots) * factor.element_size();
-  for_each_piece(1, factor.size(1), column_bytes, [&](const auto& columns_of) {
+  const auto reduce_columns = [&](const auto& columns_of) {
     const at::Tensor terms = take_rows(kProductOp, columns_of(factor), rows);
-    columns_of(out).copy_(
-        reduce_terms(terms.mul_(values.unsqueeze(1)), entries, options, columns_of(start)));
-  });
+    return reduce_terms(terms.mul_(values.unsqueeze(1)), entries, options, columns_of(start));
+  };
+  const int64_t column_bytes = (entries.count + entries.slots) * factor.element_size();
+  at::Tensor out;
+  const auto reduce_in_pieces = [&] {
+    out = at::empty({entries.slots, factor.size(1)}, factor.options());
+    for_each_piece(1, factor.size(1), column_bytes, [&](const auto& columns_of) {
+      columns_of(out).copy_(reduce_columns(columns_of));
+    });
+    return true;
+  };
+  const auto reduce_whole = [&] {
+    expect_scratch(column_bytes * factor.size(1), factor.device());
+    out = reduce_columns(std::identity());
+  };
+  if (has_bits_by_width(factor)) {
+    run_or_fall_back(reduce_whole, reduce_in_pieces);
+  } else {
+    reduce_in_pieces();
+  }
   return out;
 }
 
@@ -140,27 +160,75 @@ at::Tensor scaled_by(const at::Tensor& tensor, const at::Scalar& factor) {
                                     : tensor * typed;
 }
 
-// beta × self + alpha × left @ right as one exact sum. Alpha scales the sparse values.
+// start + alpha × matrix @ dense as one exact sum. Alpha scales the sparse values.
+at::Tensor sum_scaled_products(const at::Tensor& matrix, const at::Tensor& dense,
+                               const at::Scalar& alpha, const at::Tensor& start) {
+  const at::Tensor values = stored_values(matrix);
+  const bool scales_reals =
+      !alpha.equal(1) && values.is_floating_point() && values.numel() > 0 && dense.numel() > 0;
+  at::Tensor product;
+  run_or_fall_back(
+      [&] {
+        if (scales_reals) expect_scratch(values.numel() * values.element_size(), values.device());
+        product = sum_products(matrix, scaled_by(values, alpha), dense, start);
+      },
+      [&] {
+        if (!scales_reals) return false;
+        RowTerms entries = entries_by_row(matrix);
+        entries.weights = values.contiguous();
+        const auto factor = at::scalar_tensor(alpha, values.scalar_type()).item<double>();
+        product =
+            sum_scaled_terms_in_passes(dense.resolve_neg(), entries, factor, kProductOp, start);
+        return true;
+      });
+  return product;
+}
+
+// beta × self + alpha × left @ right as one exact sum. The result may be the `offered` tensor.
 at::Tensor multiply_add(const at::Tensor& self, const at::Tensor& left, const at::Tensor& right,
-                        const at::Scalar& beta, const at::Scalar& alpha) {
+                        const at::Scalar& beta, const at::Scalar& alpha,
+                        const at::Tensor& offered = {}) {
   check_factors(left, right);
+  const std::array sizes{left.size(0), right.size(1)};
   const bool transposed = left.layout() == at::kStrided;
+  const auto oriented = [&](const at::Tensor& tensor) { return transposed ? tensor.t() : tensor; };
   at::Tensor start;
   if (self.defined()) {
     TORCH_CHECK(self.scalar_type() == left.scalar_type(), "expected scalar type ",
                 left.scalar_type(), " but found ", self.scalar_type());
     check_same_device(kProductOp, {self, left});
-    start = self.expand({left.size(0), right.size(1)}).resolve_conj().resolve_neg();
-    if (transposed) start = start.t();
-    // With beta = 0, a NaN in `self` does not spread.
-    start = beta.equal(0) ? at::Tensor() : scaled_by(start, beta);
+    start = oriented(self.expand(sizes).resolve_conj().resolve_neg());
+    if (beta.equal(0)) start.reset();  // A NaN in `self` then does not spread.
   }
   const at::Tensor matrix = transposed ? right.t() : left;
-  const at::Tensor values = stored_values(matrix);
-  at::Tensor product =
-      sum_products(matrix, scaled_by(values, alpha), transposed ? left.t() : right, start);
-  if (!transposed) return product;
-  return matrix.is_sparse() ? product.t() : product.t().contiguous();  // PyTorch's strides
+  const at::Tensor dense = transposed ? left.t() : right;
+  const auto product_of = [&](const auto& columns_of) {
+    return sum_scaled_products(matrix, columns_of(dense), alpha,
+                               start.defined() ? scaled_by(columns_of(start), beta) : start);
+  };
+
+  const bool has_copies = offered.defined() || (start.defined() && !beta.equal(1)) ||
+                          (transposed && !matrix.is_sparse());
+  const int64_t column_bytes = matrix.size(0) * dense.element_size();
+  // PyTorch's strides: only the product of a dense and a COO matrix is not contiguous.
+  const bool is_column_major = transposed && matrix.is_sparse();
+  if (!has_copies || column_bytes * dense.size(1) <= max_piece_bytes() / 2 ||
+      has_bits_by_width(dense)) {
+    const at::Tensor product = oriented(product_of(std::identity()));
+    return is_column_major ? product : product.contiguous();
+  }
+  // One piece is written before the next is read.
+  const bool is_apart = offered.defined() && !offered.is_alias_of(stored_values(matrix)) &&
+                        (!self.defined() || offered.is_same(self) || !offered.is_alias_of(self));
+  at::Tensor out =
+      is_column_major && !offered.defined()
+          ? at::empty({sizes[1], sizes[0]}, dense.options()).t()
+          : allocate_result(sizes, dense.scalar_type(), dense, is_apart ? offered : at::Tensor());
+  // A piece holds its product, its part of `self`, and that part scaled.
+  for_each_piece(1, dense.size(1), 3 * column_bytes, [&](const auto& columns_of) {
+    columns_of(oriented(out)).copy_(product_of(columns_of));
+  });
+  return out;
 }
 
 // The factors are the arguments kLeft and kLeft + 1, after `self` if there is one.
@@ -180,12 +248,12 @@ const char* objection_to_product(const Call& call) {
 }
 
 Results serve_mm(const Call& call) {
-  return {multiply_add({}, call.tensor(0), call.tensor(1), 0, 1)};
+  return {multiply_add({}, call.tensor(0), call.tensor(1), 0, 1, call.out())};
 }
 
 Results serve_addmm(const Call& call) {
   return {multiply_add(call.tensor(0), call.tensor(1), call.tensor(2), call[3].toScalar(),
-                       call[4].toScalar())};
+                       call[4].toScalar(), call.out())};
 }
 
 // A real CSR matrix times a vector, straight into `out`, which spares torch.mv a copy and a dozen
@@ -221,18 +289,32 @@ Results serve_addmv(const Call& call) {
               .squeeze_(1)};
 }
 
-at::Tensor with_values(const at::Tensor& pattern, const at::Tensor& values) {
-  const at::Tensor matrix = pattern.clone();
-  matrix.values().copy_(values);
-  return matrix;
-}
-
-// (left @ right)[row, column] at each entry of a CSR pattern.
+// A copy of a CSR pattern with beta × value + alpha × (left @ right)[row, column] at each entry.
 at::Tensor sampled_product(const at::Tensor& pattern, const at::Tensor& left,
-                           const at::Tensor& right) {
+                           const at::Tensor& right, const at::Scalar& beta = 0,
+                           const at::Scalar& alpha = 1) {
+  // For an entry's number and row, its product and its scaled value.
+  constexpr int64_t kBytesEach = 32;
   const RowTerms entries = entries_by_row(pattern);
-  return dot_rows(kProductOp, entries.count, left, decompress(entries.offsets, entries.count).keys,
-                  right.t(), entries.source_rows);
+  const bool is_whole = entries.count * kBytesEach <= max_piece_bytes();
+  at::Tensor result = pattern.clone();
+  const at::Tensor values = result.values();
+  int64_t first = 0;
+  for_each_piece(0, entries.count, kBytesEach, [&](const auto& part_of) {
+    const at::Tensor columns = part_of(entries.source_rows);
+    const int64_t count = columns.numel();
+    const at::Tensor rows =
+        is_whole ? decompress(entries.offsets, count).keys
+                 : at::searchsorted(entries.offsets.slice(0, 1),
+                                    at::arange(first, first + count, entries.offsets.options()),
+                                    /*out_int32=*/false, /*right=*/true);
+    const at::Tensor products = dot_rows(kProductOp, count, left, rows, right.t(), columns);
+    if (!alpha.equal(1)) products.mul_(alpha);
+    if (!beta.equal(0)) products.add_(part_of(values) * beta);
+    part_of(values).copy_(products);
+    first += count;
+  });
+  return result;
 }
 
 // (pattern, left, right, beta, alpha): the gradient of a CSR factor.
@@ -245,12 +327,7 @@ Results serve_sampled_addmm(const Call& call) {
   TORCH_CHECK(pattern.scalar_type() == left.scalar_type() && pattern.size(0) == left.size(0) &&
                   pattern.size(1) == right.size(1),
               "sampled_addmm: self must have the type and shape of mat1 @ mat2");
-  const at::Scalar beta = call[3].toScalar();
-  const at::Scalar alpha = call[4].toScalar();
-  const at::Tensor values = sampled_product(pattern, left, right);
-  if (!alpha.equal(1)) values.mul_(alpha);
-  if (!beta.equal(0)) values.add_(pattern.values() * beta);
-  return {with_values(pattern, values)};
+  return {sampled_product(pattern, left, right, call[3].toScalar(), call[4].toScalar())};
 }
 
 const char* objection_to_sampling(const Call& call) {
@@ -370,7 +447,7 @@ Results serve_mm_reduce_backward(const Call& call) {
     if (reduce == ScatterReduce::Mean) {
       grad = divide_by_counts(grad, matrix.crow_indices().diff().clamp_min_(1).unsqueeze(1));
     }
-    if (wanted[0]) grads[0] = with_values(matrix, sampled_product(matrix, grad, dense.t()));
+    if (wanted[0]) grads[0] = sampled_product(matrix, grad, dense.t());
     if (wanted[1]) grads[1] = multiply_add({}, matrix.t(), grad, 0, 1);
     return grads;
   }

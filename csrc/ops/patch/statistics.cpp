@@ -48,7 +48,8 @@ Results serve_spread(const Call& call) {
   const at::Tensor& self = call.tensor(0);
   const at::DimVector dims = dims_or_all(call[1]);
   const bool keepdim = call[3].toBool();
-  Results results{reduce_axis(self, dims, kReduction, keepdim, {}, correction_of(call))};
+  Results results{
+      reduce_axis(self, dims, kReduction, keepdim, {}, correction_of(call), call.out())};
   if (kWithMean) results.push_back(reduce_axis(self, dims, Reduction::Mean, keepdim, {}));
   return results;
 }
@@ -68,7 +69,7 @@ const char* objection_to_logsumexp(const Call& call) {
 Results serve_logsumexp(const Call& call) {
   const at::Tensor& self = call.tensor(0);
   return {reduce_axis(self, call[1].toDimVector(), Reduction::LogSumExp, call[2].toBool(),
-                      logsumexp_type(self))};
+                      logsumexp_type(self), 1, call.out())};
 }
 
 // ---- (self, order?, dim?, keepdim, dtype?), or a list of tensors with (order, dtype?)
@@ -113,7 +114,8 @@ Results serve_norm(const Call& call) {
   const at::Tensor& self = call.tensor(0);
   return {reduce_axis(self, dims_or_all(call[2]), norm_of_order(call[1]).value_or(Reduction::Norm),
                       call[3].toBool(),
-                      self.is_complex() ? std::nullopt : norm_dtype<kHasDtype>(call))};
+                      self.is_complex() ? std::nullopt : norm_dtype<kHasDtype>(call), 1,
+                      call.out())};
 }
 
 // Unlike the older `norm`, it refuses a dtype that is narrower than the input's.

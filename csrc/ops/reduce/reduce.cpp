@@ -154,16 +154,6 @@ void run_reduce_call(const at::Tensor& input, ReduceCall call) {
                   {mask, call.reduction, call.out.view(sizes), call.positions, call.correction});
 }
 
-// The kernels write in place only to contiguous memory of their own.
-at::Tensor result_buffer(const at::Tensor& out, const at::Tensor& self, at::IntArrayRef sizes,
-                         at::ScalarType type) {
-  TORCH_CHECK(out.sizes() == sizes && out.scalar_type() == type && out.device() == self.device(),
-              "expected an output of shape ", sizes, " and dtype ", type, " on ", self.device(),
-              ", but got ", out.sizes(), " and ", out.scalar_type(), " on ", out.device());
-  const bool direct = out.is_contiguous() && !out.is_alias_of(self);
-  return direct ? out : allocate_tensor(sizes, type, self.device());
-}
-
 at::Tensor reduce_axis_kernel(const at::Tensor& self, at::IntArrayRef dims, std::string_view reduce,
                               bool keepdim, std::optional<at::ScalarType> dtype,
                               const at::Scalar& correction) {
@@ -234,49 +224,28 @@ std::tuple<at::Tensor, at::Tensor> argreduce_meta(const at::Tensor& self, int64_
 }  // namespace
 
 at::Tensor reduce_axis(const at::Tensor& self, at::IntArrayRef dims, Reduction reduction,
-                       bool keepdim, std::optional<at::ScalarType> dtype, double correction) {
+                       bool keepdim, std::optional<at::ScalarType> dtype, double correction,
+                       const at::Tensor& offered) {
   check_storage("reduce_axis", self);
   const DimMask mask = reduced_dims(dims, self.dim());
   const at::ScalarType type = check_reduction(self, dims, mask, reduction, dtype);
-  at::Tensor out = allocate_tensor(reduced_sizes(self.sizes(), mask, keepdim), type, self.device());
+  at::Tensor out = allocate_result(reduced_sizes(self.sizes(), mask, keepdim), type, self, offered);
   run_reduce_call(self, {mask, reduction, out, at::Tensor(), correction});
   return out;
 }
 
 std::tuple<at::Tensor, at::Tensor> argreduce(const at::Tensor& self, int64_t dim,
-                                             Reduction reduction, bool keepdim) {
+                                             Reduction reduction, bool keepdim,
+                                             const at::Tensor& offered_values,
+                                             const at::Tensor& offered_indices) {
   check_storage("argreduce", self);
   const DimMask mask = reduced_dims(dim, self.dim());
   const at::ScalarType type = check_reduction(self, dim, mask, reduction, std::nullopt);
   const auto sizes = reduced_sizes(self.sizes(), mask, keepdim);
-  at::Tensor values = allocate_tensor(sizes, type, self.device());
-  at::Tensor indices = allocate_tensor(sizes, at::kLong, self.device());
+  at::Tensor values = allocate_result(sizes, type, self, offered_values);
+  at::Tensor indices = allocate_result(sizes, at::kLong, self, offered_indices);
   run_reduce_call(self, {mask, reduction, values, indices});
   return {std::move(values), std::move(indices)};
-}
-
-void reduce_axis_out(const at::Tensor& self, at::IntArrayRef dims, Reduction reduction,
-                     bool keepdim, const at::Tensor& out) {
-  const DimMask mask = reduced_dims(dims, self.dim());
-  const bool casts = is_sum(reduction) || reduction == Reduction::Prod;
-  const at::ScalarType type = check_reduction(
-      self, dims, mask, reduction, casts ? std::optional(out.scalar_type()) : std::nullopt);
-  const at::Tensor buffer =
-      result_buffer(out, self, reduced_sizes(self.sizes(), mask, keepdim), type);
-  run_reduce_call(self, {mask, reduction, buffer, at::Tensor()});
-  if (!buffer.is_same(out)) out.copy_(buffer);
-}
-
-void argreduce_out(const at::Tensor& self, int64_t dim, Reduction reduction, bool keepdim,
-                   const at::Tensor& values, const at::Tensor& indices) {
-  const DimMask mask = reduced_dims(dim, self.dim());
-  const at::ScalarType type = check_reduction(self, dim, mask, reduction, std::nullopt);
-  const auto sizes = reduced_sizes(self.sizes(), mask, keepdim);
-  const at::Tensor value_buffer = result_buffer(values, self, sizes, type);
-  const at::Tensor index_buffer = result_buffer(indices, self, sizes, at::kLong);
-  run_reduce_call(self, {mask, reduction, value_buffer, index_buffer});
-  if (!value_buffer.is_same(values)) values.copy_(value_buffer);
-  if (!index_buffer.is_same(indices)) indices.copy_(index_buffer);
 }
 
 TORCH_LIBRARY_FRAGMENT(detops, m) {

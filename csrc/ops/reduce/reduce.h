@@ -11,9 +11,10 @@ namespace torchops::ops {
 Reduction parse_reduce_axis_name(std::string_view name);
 Reduction parse_argreduce_name(std::string_view name);
 
-// Empty `dims` means all of them. The result is contiguous.
+// Empty `dims` means all of them. The result is contiguous, and may be the `offered` tensor.
 at::Tensor reduce_axis(const at::Tensor& self, at::IntArrayRef dims, Reduction reduction,
-                       bool keepdim, std::optional<at::ScalarType> dtype, double correction = 1);
+                       bool keepdim, std::optional<at::ScalarType> dtype, double correction = 1,
+                       const at::Tensor& offered = {});
 
 // The same through the dispatcher, for the formulas of derivatives.
 at::Tensor dispatch_reduce_axis(const at::Tensor& self, at::IntArrayRef dims,
@@ -22,13 +23,8 @@ at::Tensor dispatch_reduce_axis(const at::Tensor& self, at::IntArrayRef dims,
 
 // `reduction` is ArgMax or ArgMin. Returns contiguous values and int64 indices.
 std::tuple<at::Tensor, at::Tensor> argreduce(const at::Tensor& self, int64_t dim,
-                                             Reduction reduction, bool keepdim);
-
-// The same into tensors of any strides that already have the result's shape, type and device.
-// The terms of a sum or product are cast to the type of `out`.
-void reduce_axis_out(const at::Tensor& self, at::IntArrayRef dims, Reduction reduction,
-                     bool keepdim, const at::Tensor& out);
-void argreduce_out(const at::Tensor& self, int64_t dim, Reduction reduction, bool keepdim,
-                   const at::Tensor& values, const at::Tensor& indices);
+                                             Reduction reduction, bool keepdim,
+                                             const at::Tensor& offered_values = {},
+                                             const at::Tensor& offered_indices = {});
 
 }  // namespace torchops::ops
