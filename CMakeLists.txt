@@ -3,6 +3,7 @@ project(torchops LANGUAGES CXX)
 
 option(TORCHOPS_WITH_CUDA "Build the CUDA kernels" OFF)
 option(TORCHOPS_UNITY "Compile the operators in batches, which share torch's templates" OFF)
+set(TORCHOPS_SUM_BITS "" CACHE STRING "32 or 64 sums in that float on every GPU; else it depends")
 set(TORCH_ROOT "" CACHE PATH "The folder of the torch package that will import the extension")
 
 set(oldest_GNU 11)
@@ -68,6 +69,9 @@ if(TORCHOPS_WITH_CUDA)
   set_target_properties(torchops_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
   target_compile_options(torchops_cuda PRIVATE -O2 --fmad=false --expt-relaxed-constexpr
     -Xfatbin=-compress-all)
+  if(TORCHOPS_SUM_BITS)
+    target_compile_definitions(torchops_cuda PRIVATE TORCHOPS_SUM_BITS=${TORCHOPS_SUM_BITS})
+  endif()
   target_include_directories(_C SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(_C PRIVATE torchops_cuda c10_cuda torch_cuda)
 endif()
@@ -77,7 +81,7 @@ file(STRINGS "${TORCH_ROOT}/version.py" torch_version REGEX "^__version__")
 string(REGEX MATCH "[0-9][^'\"]*" torch_version "${torch_version}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${TORCH_ROOT}/version.py")
 file(CONFIGURE OUTPUT record.json CONTENT [[
-{"torch": "@torch_version@", "cuda": "@CMAKE_CUDA_COMPILER_VERSION@",
+{"torch": "@torch_version@", "cuda": "@CMAKE_CUDA_COMPILER_VERSION@", "sum_bits": "@TORCHOPS_SUM_BITS@",
  "architectures": "@CMAKE_CUDA_ARCHITECTURES@", "warning": "@TORCHOPS_WARNING@"}
 ]])
 add_custom_command(TARGET _C POST_BUILD VERBATIM

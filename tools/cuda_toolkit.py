@@ -12,8 +12,9 @@ from pathlib import Path
 OLDEST = 75
 # For compiling the kernels beside a torch that has no CUDA of its own.
 USUAL_VERSION = "13.0"
-# Code for x.0 also runs on x.y, so these reach every supported GPU.
-DEFAULT_ARCHITECTURES = [75, 80, 90, 100, 120]
+# Code for x.y also runs on any later x.z, so these reach every supported GPU. 86 and 103 have code
+# of their own because they lack the float64 units of 80 and 100.
+DEFAULT_ARCHITECTURES = [75, 80, 86, 90, 100, 103, 120]
 # The names that torch.utils.cpp_extension takes, and what they mean there.
 NAMED_ARCHITECTURES = {
     "Kepler": "3.5+PTX",

@@ -90,7 +90,11 @@ def cuda_settings(torch: Any, nvcc: Path) -> dict[str, object]:
     architectures = cuda_toolkit.choose_architectures(
         visible, cuda_toolkit.known_architectures(nvcc)
     )
+    sum_bits = os.environ.get("TORCHOPS_SUM_BITS", "")
+    if sum_bits not in ("", "32", "64"):
+        raise BuildError(f"TORCHOPS_SUM_BITS must be 32 or 64, not {sum_bits!r}")
     settings: dict[str, object] = {
+        "TORCHOPS_SUM_BITS": sum_bits,
         "CMAKE_CUDA_COMPILER": nvcc,
         "CMAKE_CUDA_ARCHITECTURES": ";".join(architectures),
     }

@@ -15,7 +15,7 @@ from tools import cuda_toolkit, extension
 from tools.cuda_toolkit import BuildError
 from torchops import _extension
 
-KNOWN = [75, 80, 86, 89, 90, 100, 120]
+KNOWN = [75, 80, 86, 89, 90, 100, 103, 120]
 # No real toolkit has this version, so only the ones that a test makes can match it.
 CUDA_TORCH = SimpleNamespace(version=SimpleNamespace(cuda="99.1"))
 
@@ -131,8 +131,8 @@ def test_a_build_prints_its_quarters_and_keeps_the_rest_for_a_failure(tmp_path, 
 @pytest.mark.parametrize(
     ("arch_list", "visible", "known", "expected"),
     [
-        ("", [], KNOWN, "75-real 80-real 90-real 100-real 120"),
-        ("", [], KNOWN[:5], "75-real 80-real 90"),
+        ("", [], KNOWN, "75-real 80-real 86-real 90-real 100-real 103-real 120"),
+        ("", [], KNOWN[:5], "75-real 80-real 86-real 90"),
         ("", [90, 86, 90, 61], KNOWN, "86-real 90"),
         ("", [130], KNOWN, "120"),
         ("8.0;9.0a 12.0+PTX", [75], KNOWN, "80-real 90a-real 120"),
@@ -143,7 +143,7 @@ def test_a_build_prints_its_quarters_and_keeps_the_rest_for_a_failure(tmp_path, 
         ("Blackwell", [], KNOWN, "100-real 103-real 120-real 121"),
         ("8.6(8.0)", [], KNOWN, "86-real"),
         ("native", [89], KNOWN, "89"),
-        ("All", [89], KNOWN[:5], "75-real 80-real 90"),
+        ("All", [89], KNOWN[:5], "75-real 80-real 86-real 90"),
     ],
 )
 def test_architectures(monkeypatch, arch_list, visible, known, expected):

@@ -16,10 +16,12 @@ from reduce_reference import (
     STRATEGIES,
     SUMS,
     check,
+    general_strategies,
     operator_of,
     run,
     unprovable,
 )
+from rounding_edges import tie_case
 
 import torchops
 from torchops._routing import force_strategy
@@ -48,7 +50,7 @@ def rows_and_columns(data):
 
 def check_on_every_strategy(cases, reduce, device, **options):
     ran = set().union(*(check(x, dim, reduce, device, **options) for x, dim in cases))
-    assert ran == ({"product_tree"} if reduce == "prod" else set(STRATEGIES[device]))
+    assert ran >= ({"product_tree"} if reduce == "prod" else general_strategies(device))
 
 
 @pytest.mark.parametrize("reduce", [*REDUCE_AXIS, *ARGREDUCE])
@@ -84,6 +86,25 @@ def test_data_that_defeats_every_proof(device, outputs, terms):
         x[1::3] = make_data(x[1::3].shape, dtype)  # proved outputs between the others
         check(x, 1, "sum", device)
         check(x.T.contiguous(), 0, "mean", device)
+
+
+@pytest.mark.cuda
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_layers(dtype, reduce):
+    def ran(x, dim):
+        return check(x, dim, reduce, "cuda", strategies=[""]) == {"layers"}
+
+    for layers in range(1, 10):
+        assert ran(make_data((3, layers, 24), dtype), 1) == (2 <= layers <= 8)
+    for layers, kind in zip(itertools.cycle([2, 3, 8]), DATA_KINDS):
+        assert ran(make_data((layers, 2056), dtype, kind), 0)
+    for layers in (3, 4, 7):
+        assert ran(tie_case(dtype, reduce, layers)[0], 0)
+    x = make_data((4, 5, 40), dtype)
+    assert ran(x[:, ::2, 8:32], 0)
+    assert not ran(x[..., 1:33], 0) and not ran(x[..., :30], 0)
 
 
 def test_a_redo_longer_than_its_counters_hold(device):

@@ -36,6 +36,8 @@ SIDES_OF_THRESHOLDS = [
     ((1, 32772), 1, "split_rows"),
     ((4096, 8), 0, "columns"),
     ((4100, 8), 0, "split_columns"),
+    ((8, 12), 0, "layers"),
+    ((9, 12), 0, "columns"),
     ((12, 7), 0, "short_columns"),
     ((13, 7), 0, "strided"),
     ((500, 7), 0, "strided"),

@@ -6,7 +6,7 @@ from decimal import Decimal, localcontext
 import pytest
 import torch
 from exact import COMPLEX, DATA_KINDS, FLOATS, assert_same_bytes, format_of, make_data
-from reduce_reference import LAYOUTS, MANY_DIMS_LAYOUTS, STRATEGIES, check
+from reduce_reference import LAYOUTS, MANY_DIMS_LAYOUTS, check, general_strategies
 from statistics_reference import SPREADS, STATISTICS, tied_norms
 
 import torchops
@@ -24,7 +24,7 @@ def test_layouts(device, dtype, reduce):
     ran = set()
     for layout in (LAYOUTS | MANY_DIMS_LAYOUTS).values():
         ran |= check(*layout(lambda shape: 3 + make_data(shape, dtype)), reduce, device)
-    assert ran == set(STRATEGIES[device])
+    assert ran == general_strategies(device)
 
 
 @pytest.mark.parametrize("kind", DATA_KINDS)
@@ -56,7 +56,9 @@ def test_a_large_mean_does_not_cancel(device, dtype):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize(("outputs", "terms"), [(72, 4), (36, 256), (12, 258), (5, 1024)])
+@pytest.mark.parametrize(
+    ("outputs", "terms"), [(72, 4), (36, 32), (36, 34), (36, 256), (12, 258), (5, 1024)]
+)
 def test_ties_defeat_every_proof(device, dtype, outputs, terms):
     x = tied_norms(outputs, terms, dtype)
     x[1::4] = make_data(x[1::4].shape, dtype)  # proved outputs between the others

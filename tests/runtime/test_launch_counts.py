@@ -5,7 +5,7 @@ import ctypes
 import pytest
 import torch
 from forcing import must_run
-from reduce_reference import STRATEGIES as REDUCE_STRATEGIES
+from reduce_reference import general_strategies
 from scatter_reference import make_index, routes
 
 import torchops
@@ -67,7 +67,7 @@ def test_takes(strategy, length):
 
 # Outside a graph, the last block of a split does the merge if it is small. These merges are not,
 # so a captured call has the launches of any other.
-@pytest.mark.parametrize("strategy", REDUCE_STRATEGIES["cuda"])
+@pytest.mark.parametrize("strategy", sorted(general_strategies("cuda")))
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
 def test_reductions(strategy, dtype):
     shape, dim = ((200_000, 256), 1) if strategy.endswith("rows") else ((256, 200_000), 0)

@@ -20,6 +20,7 @@ from exact import (
     tensor_of,
 )
 from forcing import must_run
+from memory_use import peak_bytes, short_of_memory
 
 import torchops
 
@@ -67,6 +68,19 @@ def test_every_prefix_is_exact(device, strategy, dtype):
         splits_nothing = strategy == "split_rows" and dim == 0
         with contextlib.nullcontext() if splits_nothing else must_run(strategy):
             assert_same_bytes(torchops.cumsum(x.to(device), dim), expected)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_in_place_without_a_copy(device, dtype):
+    shapes = [((2, 1101), 1), ((67, 9), 0)]
+    cases = [case(*shape, dtype, kind) for kind in DATA_KINDS for shape in shapes]
+    cases.append(case((1, 9001), 1, dtype, "cancelling"))  # several chunks
+    with torchops.patch(), short_of_memory("pieces"):
+        for x, expected in cases:
+            assert_same_bytes(x.to(device, copy=True).cumsum_(int(x.size(1) > 9)), expected)
+        x = torch.ones(16, 512, dtype=dtype, device=device)
+        assert peak_bytes(lambda: x.cumsum_(1), device) < x.nbytes / 2
 
 
 @pytest.mark.parametrize("length", [1, 2, 8, 9, 17, 33, 129, 255, 256, 257, 6144, 6145])

@@ -105,6 +105,11 @@ def reference(x, dim, reduce, dtype=None, correction=1):
     return tuple(result.reshape(shape) for result in results)
 
 
+def general_strategies(device):
+    """All but the one that takes only sums of a few aligned layers."""
+    return set(STRATEGIES[device]) - {"layers"}
+
+
 def check(x, dim, reduce, device, strategies=None, **options):
     """Compares the planner's choice and every forced strategy with the reference, by bytes.
 

@@ -16,6 +16,8 @@ SETTINGS = ("TORCHOPS_", "PYTORCH_", "TORCH_", "CUDA_VISIBLE_DEVICES", "OMP_NUM_
 def main() -> int:
     built = build_record()
     kernels = f"nvcc {built.get('cuda')}, architectures {built.get('architectures')}"
+    if built.get("sum_bits"):
+        kernels += f", sums in float{built['sum_bits']}"
     facts = {
         "torchops": f"{torchops.__version__} at {Path(torchops.__file__).parent}",
         "built against": f"torch {built.get('torch', 'unknown')}",

@@ -18,12 +18,23 @@ template <typename T>
 struct BoundedSum {
   double low, high;
 
-  TORCHOPS_INLINE void add_double(double term) {
+  TORCHOPS_INLINE void add_real(double term) {
     low = add_down(low, term);
     high = add_up(high, term);
   }
 
-  TORCHOPS_INLINE void add(T term) { add_double(to_double(term)); }
+  TORCHOPS_INLINE void add(T term) { add_real(to_double(term)); }
+
+#ifdef __CUDACC__
+  // Adds word × 2^exponent. That power of two is a normal double.
+  template <typename Word>
+  __device__ __forceinline__ void add_scaled(Word word, int exponent) {
+    const auto scale = from_bits<double>(static_cast<uint64_t>(1023 + exponent) << 52);
+    constexpr bool kFits = sizeof(Word) < sizeof(double);
+    low = __fma_rd(kFits ? word : __ll2double_rd(word), scale, low);
+    high = __fma_ru(kFits ? word : __ll2double_ru(word), scale, high);
+  }
+#endif
 
   TORCHOPS_INLINE void merge(const BoundedSum& other) {
     low = add_down(low, other.low);
@@ -61,7 +72,7 @@ struct BoundedSum<double> {
     high = add_up(high, error);
   }
 
-  TORCHOPS_INLINE void add_double(double term) { add(term); }
+  TORCHOPS_INLINE void add_real(double term) { add(term); }
 
   TORCHOPS_INLINE void merge(const BoundedSum& other) {
     add(other.lead);

@@ -10,9 +10,10 @@
 namespace torchops {
 
 template <typename T>
-  requires(sizeof(T) < 8)
 class DigitSum {
  public:
+  DigitSum() = default;
+
   TORCHOPS_INLINE explicit DigitSum(const ExactSum<T>& sum) : specials_(sum.specials) {
     int64_t carried = 0;
     for (int i = 0; i < kDigits; ++i) {
@@ -44,6 +45,16 @@ class DigitSum {
       digits_[i] = static_cast<uint32_t>(carried);
       carried >>= kDigitBits;
     }
+  }
+
+  TORCHOPS_INLINE void merge(const DigitSum& other) {
+    uint64_t carried = 0;
+    for (int i = 0; i < kDigits; ++i) {
+      carried += uint64_t{digits_[i]} + other.digits_[i];
+      digits_[i] = static_cast<uint32_t>(carried);
+      carried >>= kDigitBits;
+    }
+    specials_ |= other.specials_;
   }
 
   TORCHOPS_INLINE T round() const {
@@ -86,29 +97,21 @@ class DigitSum {
 };
 
 // The same members for float64, whose digits no registers could hold.
-class WideDigitSum {
- public:
-  TORCHOPS_INLINE explicit WideDigitSum(const ExactSum<double>& sum) : sum_(sum) {}
+struct WideDigitSum {
+  ExactSum<double> sum;
 
-  TORCHOPS_INLINE void store(ExactSum<double>& sum) const {
-    sum = sum_;
-    sum.carry();
+  TORCHOPS_INLINE void store(ExactSum<double>& stored) const {
+    stored = sum;
+    stored.carry();
   }
 
-  TORCHOPS_INLINE void add(double term) { sum_.add(term); }
-  TORCHOPS_INLINE double round() const { return ExactSum<double>(sum_).round(); }
-
- private:
-  ExactSum<double> sum_;
+  TORCHOPS_INLINE void add(double term) { sum.add(term); }
+  TORCHOPS_INLINE void merge(const WideDigitSum& other) { sum.merge(other.sum); }
+  TORCHOPS_INLINE double round() const { return ExactSum<double>(sum).round(); }
 };
 
+// Start from PrefixSum<T>{}, or from an ExactSum<T> in those braces.
 template <typename T>
-TORCHOPS_INLINE auto digit_sum_of(const ExactSum<T>& sum) {
-  if constexpr (sizeof(T) < 8) {
-    return DigitSum<T>(sum);
-  } else {
-    return WideDigitSum(sum);
-  }
-}
+using PrefixSum = std::conditional_t<sizeof(T) < 8, DigitSum<T>, WideDigitSum>;
 
 }  // namespace torchops

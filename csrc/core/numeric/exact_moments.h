@@ -60,12 +60,15 @@ struct LeadingWords {
     return bits.round<T>();
   }
 
+  // `square` is at least 2^126. The estimate is off by under 2^13, and a Newton step from it by
+  // under 1, which leaves a few steps to count.
   TORCHOPS_INLINE static uint64_t floor_of_root(__uint128_t square) {
-    uint64_t root = 0;
-    TORCHOPS_ROLLED
-    for (uint64_t bit = uint64_t{1} << 63; bit != 0; bit >>= 1) {
-      if (__uint128_t{root | bit} * (root | bit) <= square) root |= bit;
-    }
+    const double estimate = sqrt(static_cast<double>(static_cast<uint64_t>(square >> 64))) * 0x1p32;
+    uint64_t root = estimate < 0x1p64 ? static_cast<uint64_t>(estimate) : UINT64_MAX;
+    const auto excess = static_cast<__int128_t>(square - __uint128_t{root} * root);
+    const double step = static_cast<double>(static_cast<int64_t>(excess >> 17)) * 0x1p16 / estimate;
+    root += static_cast<uint64_t>(static_cast<int64_t>(step) - 2);
+    while (root != UINT64_MAX && __uint128_t{root + 1} * (root + 1) <= square) ++root;
     return root;
   }
 };
@@ -125,11 +128,23 @@ struct ExactMoments {
     if (specials != 0) {
       return rule.centred || (specials & kNanTerm) != 0 ? computed_nan<T>() : infinity;
     }
-    carry();
-    if (rule.centred) centre(static_cast<uint64_t>(rule.count));
-    const int64_t* squares = limbs + kSumLimbs;
-    int top = kSquareLimbs - 1;
-    while (top >= 0 && squares[top] == 0) --top;
+    if (rule.centred) {
+      carry();
+      centre(static_cast<uint64_t>(rule.count));
+    }
+    // Few of the limbs are in use, and a GPU takes each carry in turn.
+    int64_t* squares = limbs + kSumLimbs;
+    int bottom = kSquareLimbs;
+    int top = -1;
+    for (int i = 0; i < kSquareLimbs; ++i) {
+      bottom = squares[i] != 0 ? lesser(bottom, i) : bottom;
+      top = squares[i] != 0 ? i : top;
+    }
+    if (top >= 0) {  // No limb is negative, so the carries end in the next.
+      top = lesser(top + 1, kSquareLimbs - 1);
+      carry_along(squares + bottom, top + 1 - bottom);
+      if (squares[top] == 0) --top;
+    }
     if (rule.degrees == 0) return top < 0 ? computed_nan<T>() : infinity;
     if (top < 0) return from_bits<T>(0);
 
@@ -140,7 +155,7 @@ struct ExactMoments {
       leading.words[i] = (digit(first + 2 * i + 1) << kDigitBits) | digit(first + 2 * i);
     }
     TORCHOPS_ROLLED
-    for (int i = 0; i < first; ++i) leading.sticky = leading.sticky || squares[i] != 0;
+    for (int i = bottom; i < first; ++i) leading.sticky = leading.sticky || squares[i] != 0;
     if (rule.centred) {
       using D = Format<double>;
       const uint64_t degrees = to_bits(rule.degrees);
@@ -166,11 +181,13 @@ struct ExactMoments {
 
   // Leaves every limb but the last in [0, 2^32); the last has the sign.
   TORCHOPS_OUTLINE static void carry_along(int64_t* digits, int count) {
-    TORCHOPS_ROLLED
+    int64_t carried = 0;
     for (int i = 0; i < count - 1; ++i) {
-      digits[i + 1] += digits[i] >> kDigitBits;
-      digits[i] = static_cast<uint32_t>(digits[i]);
+      carried += digits[i];
+      digits[i] = static_cast<uint32_t>(carried);
+      carried >>= kDigitBits;
     }
+    digits[count - 1] += carried;
   }
 
   // Turns Σx² into count × Σx² - (Σx)², which is count times the squares about the mean.

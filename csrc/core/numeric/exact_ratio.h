@@ -16,13 +16,7 @@ struct Normalized {
   bool negative;
 
   // Consumes `sum`.
-  TORCHOPS_INLINE explicit Normalized(ExactSum<Term>& sum) {
-    sum.carry();
-    negative = sum.limbs[kDigits - 1] < 0;
-    if (negative) {
-      for (int64_t& limb : sum.limbs) limb = -limb;
-      sum.carry();
-    }
+  TORCHOPS_INLINE explicit Normalized(ExactSum<Term>& sum) : negative(sum.take_sign() < 0) {
     for (int i = 0; i < kDigits; ++i) {
       if (sum.limbs[i] != 0) width = kDigitBits * i + bit_width(sum.limbs[i]);
     }

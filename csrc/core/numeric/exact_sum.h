@@ -138,6 +138,15 @@ struct ExactSum {
     additions = 0;
   }
 
+  // Returns 1 or -1, and leaves the digits of the magnitude.
+  TORCHOPS_INLINE int take_sign() {
+    carry();
+    if (limbs[kLimbs - 1] >= 0) return 1;
+    for (int64_t& limb : limbs) limb = -limb;
+    carry();
+    return -1;
+  }
+
   TORCHOPS_INLINE bool is_zero() {
     carry();
     return specials == 0 && top_limb() < 0;
@@ -149,12 +158,7 @@ struct ExactSum {
     if (specials == kPlusInfinity) return from_bits<T>(F::kInfinity);
     if (specials == kMinusInfinity) return from_bits<T>(F::kInfinity | F::kSign);
     if (specials != 0) return computed_nan<T>();
-    carry();
-    const bool negative = limbs[kLimbs - 1] < 0;
-    if (negative) {
-      for (int64_t& limb : limbs) limb = -limb;
-      carry();
-    }
+    const bool negative = take_sign() < 0;
     const int top = top_limb();
     if (top < 0) return from_bits<T>(0);
     detail::LeadingBits leading = leading_bits(top);

@@ -76,6 +76,19 @@ TORCHOPS_INLINE float to_float(Half value) {
 #endif
 }
 
+// The type in which PyTorch computes with a T.
+template <typename T>
+using MathType = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+template <typename T>
+TORCHOPS_INLINE MathType<T> widened(T value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return value;
+  } else {
+    return to_float(value);
+  }
+}
+
 template <typename T>
 TORCHOPS_INLINE double to_double(T value) {
   if constexpr (std::is_same_v<T, double>) {
@@ -106,6 +119,12 @@ TORCHOPS_INLINE T round_to_16_bits(double value) {
   return from_bits<T>(static_cast<uint64_t>(magnitude) | ((bits >> 48) & F::kSign));
 }
 
+// Leaves the bfloat16 that is nearest to a float, which is not NaN, in the upper half of its bits.
+// Just under half a last place, and one more if that place is odd, carries where it must.
+TORCHOPS_INLINE uint32_t round_upper_half(uint32_t bits) {
+  return (bits + 0x7fffU + ((bits >> 16) & 1U)) & 0xffff0000U;
+}
+
 }  // namespace detail
 
 // The nearest T, ties to even, in one rounding. `value` is not NaN.
@@ -128,20 +147,46 @@ TORCHOPS_INLINE T round_number_to(double value) {
   }
 }
 
-// The same for any value: a NaN becomes the computed NaN.
+// The same from a float, for which a GPU needs no float64.
 template <typename T>
-TORCHOPS_INLINE T round_to(double value) {
-  const T rounded = round_number_to<T>(value);
-  return value != value ? computed_nan<T>() : rounded;
+TORCHOPS_INLINE T round_number_to(float value) {
+#ifdef __CUDA_ARCH__
+  T rounded;
+  if constexpr (std::is_floating_point_v<T>) {
+    rounded = value;
+  } else if constexpr (std::is_same_v<T, Half>) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(value));
+  } else if constexpr (__CUDA_ARCH__ >= 800) {
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(value));
+  } else {
+    rounded.bits = detail::round_upper_half(to_bits(value)) >> 16;
+  }
+  return rounded;
+#else
+  return round_number_to<T>(double{value});
+#endif
 }
 
-// a × b, rounded once to T. A double holds the product of two narrower values exactly.
+// The same for any float or double: a NaN becomes the computed NaN.
+template <typename T, typename Real>
+TORCHOPS_INLINE T round_to(Real value) {
+  const T rounded = round_number_to<T>(value);
+  return value != value ? computed_nan<T>() : rounded;  // NOLINT(misc-redundant-expression)
+}
+
+// a × b, rounded once to T. A double holds the product of two narrower values exactly. A float
+// holds that of two 16-bit values, unless bfloat16's overflows either way or is below 2^-134, and
+// so rounds to zero either way.
 template <typename T>
 TORCHOPS_INLINE T rounded_product(T a, T b) {
   if constexpr (std::is_floating_point_v<T>) {
     return a * b;
   } else {
+#ifdef __CUDA_ARCH__
+    return round_to<T>(to_float(a) * to_float(b));
+#else
     return round_to<T>(to_double(a) * to_double(b));
+#endif
   }
 }
 

@@ -12,7 +12,21 @@
 #define TORCHOPS_OUTLINE __attribute__((noinline))
 #endif
 
+// The A100, the H100 and the B200 add doubles at half the rate of floats, and every other GPU at
+// 1/32 of it or less. The build may choose for all.
+#if !defined(TORCHOPS_SUM_BITS) && defined(__CUDA_ARCH__)
+#define TORCHOPS_SUM_BITS \
+  (__CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 ? 64 : 32)
+#endif
+
 namespace torchops {
+
+// Whether the code that is being compiled sums float32 and narrower without float64.
+#ifdef __CUDA_ARCH__
+inline constexpr bool kAvoidsFloat64 = TORCHOPS_SUM_BITS == 32;
+#else
+inline constexpr bool kAvoidsFloat64 = false;
+#endif
 
 template <typename To, typename From>
 TORCHOPS_INLINE To bit_cast(const From& from) {

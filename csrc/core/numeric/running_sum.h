@@ -2,8 +2,8 @@
 // at each one; this keeps a leading double and an interval around its errors, whatever T is.
 #pragma once
 
-#include "core/numeric/bounded_sum.h"
 #include "core/numeric/exact_sum.h"
+#include "core/numeric/float_interval.h"
 
 namespace torchops {
 
@@ -52,13 +52,8 @@ struct RunningSum {
   // Consumes `exact`.
   TORCHOPS_INLINE static RunningSum of(ExactSum<T>& exact) {
     if (exact.specials != 0) return {{to_double(exact.round()), 0, 0}};
-    exact.carry();
     // A negative sum has digits up to the last limb, which for float64 no double could hold.
-    const double sign = exact.limbs[ExactSum<T>::kLimbs - 1] < 0 ? -1 : 1;
-    if (sign < 0) {
-      for (int64_t& limb : exact.limbs) limb = -limb;
-      exact.carry();
-    }
+    const double sign = exact.take_sign();
     RunningSum sum{};
     for (int i = ExactSum<T>::kLimbs; i-- > 0;) {
       if (exact.limbs[i] == 0) continue;
@@ -88,5 +83,48 @@ struct RunningSum {
     }
   }
 };
+
+// The same members without float64. A FloatInterval that is merged into already keeps a leading
+// sum.
+template <typename T>
+struct RunningFloatSum {
+  FloatInterval<T> sum;
+
+  TORCHOPS_INLINE void add(T term) { sum.add(term); }
+  TORCHOPS_INLINE void merge(const RunningFloatSum& other) { sum.merge(other.sum); }
+  TORCHOPS_INLINE void merge(const FloatInterval<T>& step) { sum.merge(step); }
+  TORCHOPS_INLINE FloatInterval<T> interval() const { return sum; }
+
+  TORCHOPS_INLINE bool try_add_to(ExactSum<T>& exact) const {
+    if (sum.low != sum.high || !is_finite(sum.low) || !is_finite(sum.lead)) return false;
+    // Each part is a multiple of T's quantum, which this makes float32's.
+    constexpr int kShift = Format<float>::kQuantum - Format<T>::kQuantum;
+    const auto scale = from_bits<float>((Format<float>::kBias + kShift) << 23);
+    const float parts[] = {sum.upper, sum.lead, sum.low};
+    for (const float part : parts) {
+      const Digits<float> digits(part * scale);
+      exact.limbs[digits.limb] += digits.low;
+      exact.limbs[digits.limb + 1] += digits.high;
+    }
+    return true;
+  }
+
+  // Consumes `exact`.
+  TORCHOPS_INLINE static RunningFloatSum of(ExactSum<T>& exact) {
+    RunningFloatSum running{};
+    if (exact.specials != 0) running.sum.add_real(NAN);
+    const int sign = exact.take_sign();
+    for (int i = ExactSum<T>::kLimbs; i-- > 0;) {
+      if (exact.limbs[i] == 0) continue;
+      running.sum.add_scaled(sign * exact.limbs[i], kDigitBits * i + Format<T>::kQuantum);
+      running.sum.carry();
+    }
+    return running;
+  }
+};
+
+template <typename T>
+using FastRunningSum =
+    std::conditional_t<kAvoidsFloat64 && sizeof(T) < 8, RunningFloatSum<T>, RunningSum<T>>;
 
 }  // namespace torchops

@@ -1,8 +1,8 @@
 // How a slot's updates and its old value make its result. Every scatter kernel ends here.
 #pragma once
 
-#include "core/numeric/bounded_sum.h"
 #include "core/numeric/exact_sum.h"
+#include "core/numeric/float_interval.h"
 
 namespace torchops {
 
@@ -24,8 +24,8 @@ TORCHOPS_INLINE T slot_result(ExactSum<T>& updates, T self, int64_t count, SumRu
 }
 
 // The same from an interval; false if that cannot prove the result.
-template <typename T>
-TORCHOPS_INLINE bool try_slot_result(BoundedSum<T> updates, T self, int64_t count, SumRule rule,
+template <typename Interval, typename T>
+TORCHOPS_INLINE bool try_slot_result(Interval updates, T self, int64_t count, SumRule rule,
                                      T& result) {
   if (count == 0 || (!rule.needs_count() && updates.is_proved_zero())) {
     result = self;

@@ -2,8 +2,8 @@
 // score.
 #pragma once
 
-#include "core/numeric/bounded_sum.h"
 #include "core/numeric/exact_sum.h"
+#include "core/numeric/float_interval.h"
 #include "core/problem/edge_arithmetic.h"
 #include "core/problem/row_lookup.h"
 
@@ -73,11 +73,11 @@ class DotFormula {
   }
 
   // Writes one result from the interval of its terms, or exactly where that proves nothing.
-  TORCHOPS_INLINE void store(const BoundedSum<Term>& sum, int64_t update, int64_t head,
-                             int64_t a_row, int64_t b_row) const {
+  TORCHOPS_INLINE void store(const FastSum<Term>& sum, int64_t update, int64_t head, int64_t a_row,
+                             int64_t b_row) const {
     if constexpr (sizeof(T) == 2) {
       if (!problem_.has_wide_result) {
-        return store_as<T>({sum.low, sum.high}, update, head, a_row, b_row);
+        return store_as<T>(bit_cast<FastSum<T>>(sum), update, head, a_row, b_row);
       }
     }
     store_as<Term>(sum, update, head, a_row, b_row);
@@ -85,7 +85,7 @@ class DotFormula {
 
  private:
   template <typename Result>
-  TORCHOPS_INLINE void store_as(const BoundedSum<Result>& sum, int64_t update, int64_t head,
+  TORCHOPS_INLINE void store_as(const FastSum<Result>& sum, int64_t update, int64_t head,
                                 int64_t a_row, int64_t b_row) const {
     Result result = computed_nan<Result>();
     if (a_row >= 0 && b_row >= 0 && !sum.try_round(result)) {

@@ -6,19 +6,6 @@
 
 namespace torchops {
 
-// The type in which PyTorch computes with a T.
-template <typename T>
-using MathType = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
-template <typename T>
-TORCHOPS_INLINE MathType<T> widened(T value) {
-  if constexpr (std::is_floating_point_v<T>) {
-    return value;
-  } else {
-    return to_float(value);
-  }
-}
-
 // The nearest T, ties to even, without leaving the wider type.
 template <typename T>
 TORCHOPS_INLINE MathType<T> narrowed(MathType<T> value) {
@@ -30,16 +17,11 @@ TORCHOPS_INLINE MathType<T> narrowed(MathType<T> value) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(value), "f"(0.0F));
     return from_bits<float>(pair);
 #else
-    // Just under half a last place, and one more if that place is odd, carries where it must.
-    const uint32_t bits = to_bits(value);
-    const uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) & 0xffff0000U;
-    return is_nan(value) ? value : from_bits<float>(rounded);
+    return is_nan(value) ? value : from_bits<float>(detail::round_upper_half(to_bits(value)));
 #endif
   } else {
 #ifdef __CUDA_ARCH__
-    Half half;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(value));
-    return to_float(half);
+    return to_float(round_number_to<Half>(value));
 #else
     return to_float(round_to<Half>(value));
 #endif

@@ -75,7 +75,7 @@ struct AxisTaps {
 template <typename Step, ForwardKernel kForward>
 class GridAxis {
  public:
-  using Real = RealOf<Step>;
+  using Real = MathType<Step>;
 
   GridAxis() = default;
   GridAxis(const GridSampleProblem& problem, int axis)

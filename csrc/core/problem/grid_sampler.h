@@ -80,7 +80,7 @@ template <typename Element, int kDimCount, int kAxisTaps, bool kOnCuda>
 class GridSampler {
  public:
   using T = Element;
-  using Real = RealOf<T>;
+  using Real = MathType<T>;
   using PointStencil = Stencil<Real, kDimCount, kAxisTaps>;
   static constexpr int kDims = kDimCount;
   static constexpr int kTaps = PointStencil::kTaps;
@@ -208,12 +208,12 @@ class GridSampler {
     TORCHOPS_EACH_TAP
     for (int tap = 0; tap < kTaps; ++tap) {
       const int pixel = stencil.pixels[tap];
-      values[tap] = pixel < 0 ? 0 : widen(*address_in<T>(problem.input, image, channel, pixel));
+      values[tap] = pixel < 0 ? 0 : widened(*address_in<T>(problem.input, image, channel, pixel));
     }
   }
 
   TORCHOPS_INLINE Real gradient_at(int64_t image, int64_t channel, int point) const {
-    return widen(*address_in<T>(problem.gradient, image, channel, point));
+    return widened(*address_in<T>(problem.gradient, image, channel, point));
   }
 
   // The gradient of one coordinate, where an interval did not prove it.
@@ -234,7 +234,7 @@ class GridSampler {
                                                          : ForwardKernel::Cpu3d;
 
   TORCHOPS_INLINE AxisTaps<Real, kAxisTaps> taps_of(const Point& point, int axis) const {
-    return axes_[axis].template taps<kAxisTaps>(widen(point.at[axis]));
+    return axes_[axis].template taps<kAxisTaps>(widened(point.at[axis]));
   }
 
   // CUDA widens 16-bit coordinates, and the CPU does not.

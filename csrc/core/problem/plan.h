@@ -6,6 +6,10 @@
 
 namespace torchops {
 
+inline constexpr int kWarpBits = 5;
+// The least that a GPU moves to or from memory.
+inline constexpr int kSectorBytes = 32;
+
 struct DeviceLimits {
   int multiprocessors;
   int threads_per_multiprocessor;

@@ -13,18 +13,6 @@ inline constexpr int kAxes = 3;
 // Keeps Readers' arithmetic within an int.
 inline constexpr int64_t kMaxAxisSize = (1 << 30) - 1;
 
-template <typename T>
-using WeightOf = std::conditional_t<sizeof(T) == 8, double, float>;
-
-template <typename T>
-TORCHOPS_INLINE WeightOf<T> widen(T value) {
-  if constexpr (sizeof(T) == 8) {
-    return value;
-  } else {
-    return to_float(value);
-  }
-}
-
 // How an output's gradient becomes a term of a pixel that it reads.
 enum class Terms : uint8_t {
   Weighted,  // ((depth's weight × height's) × width's) × gradient
@@ -124,8 +112,8 @@ TORCHOPS_INLINE W tap_weight(Terms terms, W row_weight, W column_weight) {
 // Adds a pixel's terms `first`, `first + step` and so on. This is the redo, for an unproved sum.
 template <typename T>
 TORCHOPS_INLINE void add_terms_exactly(const Job& job, const Pixel& pixel, int first, int step,
-                                       ExactSum<WeightOf<T>>& sum) {
-  using W = WeightOf<T>;
+                                       ExactSum<MathType<T>>& sum) {
+  using W = MathType<T>;
   Readers readers[kAxes];
   int64_t count = 1;
   for (int a = 0; a < kAxes; ++a) {
@@ -142,13 +130,13 @@ TORCHOPS_INLINE void add_terms_exactly(const Job& job, const Pixel& pixel, int f
       rest /= readers[a].count;
     }
     sum.add(tap_weight(job.terms, weights[0] * weights[1], weights[2]) *
-            widen(*job.grad.at<T>(output)));
+            widened(*job.grad.at<T>(output)));
   }
 }
 
 // Consumes `sum`.
 template <typename T>
-TORCHOPS_INLINE T round_terms(ExactSum<WeightOf<T>>& sum) {
+TORCHOPS_INLINE T round_terms(ExactSum<MathType<T>>& sum) {
   return slot_result(sum, T{}, 1, SumRule{.include_self = false, .mean = false});
 }
 

@@ -2,7 +2,7 @@
 // division of a gradient by a count, which the element type may be too narrow to hold.
 #pragma once
 
-#include "core/numeric/directed.h"
+#include "core/numeric/float_interval.h"
 #include "core/problem/broadcast_ints.h"
 
 namespace torchops {
@@ -20,6 +20,13 @@ struct RescaleProblem {
 
 template <typename T>
 TORCHOPS_INLINE T rounded_quotient(T value, int64_t count) {
+  if constexpr (kAvoidsFloat64 && sizeof(T) < 8) {
+    if (count <= kMaxFloatCount) {
+      const auto divisor = static_cast<float>(count);
+      return round_to<T>(sizeof(T) == 4 ? to_float(value) / divisor
+                                        : divide_to_odd(to_float(value), divisor));
+    }
+  }
   const auto divisor = static_cast<double>(count);
   return round_to<T>(std::is_same_v<T, double> ? to_double(value) / divisor
                                                : divide_to_odd(to_double(value), divisor));

@@ -21,15 +21,15 @@ struct Span {
 template <typename T>
 class BoxAxis {
  public:
-  using Real = RealOf<T>;
+  using Real = MathType<T>;
 
   BoxAxis() = default;
   TORCHOPS_INLINE BoxAxis(const RoiAlignProblem& problem, int axis, const T* roi)
       : size_(problem.sizes[axis]), bins_(problem.bins[axis]), fuses_(problem.fuses) {
     const Real scale = step<T>(static_cast<Real>(problem.spatial_scale));
     const Real shift = problem.aligned ? Real{-0.5} : 0;
-    start_ = multiply_add<T>(widen(roi[1 + axis]), scale, shift, fuses_);
-    Real length = step<T>(multiply_add<T>(widen(roi[3 + axis]), scale, shift, fuses_) - start_);
+    start_ = multiply_add<T>(widened(roi[1 + axis]), scale, shift, fuses_);
+    Real length = step<T>(multiply_add<T>(widened(roi[3 + axis]), scale, shift, fuses_) - start_);
     if (!problem.aligned && length < 1) length = 1;
     bin_ = step<T>(length / number(bins_));
     bins_per_pixel_ = 1 / bin_;
@@ -112,7 +112,7 @@ struct alignas(16) BoxBounds {
 template <typename T>
 class Box {
  public:
-  using Real = RealOf<T>;
+  using Real = MathType<T>;
 
   Box() = default;
   TORCHOPS_INLINE Box(const RoiAlignProblem& problem, int box)
@@ -121,7 +121,7 @@ class Box {
   // False, with a fault and empty bounds, if the box names no image.
   TORCHOPS_INLINE bool find_bounds(const RoiAlignProblem& problem, int box, BoxBounds& bounds,
                                    IndexFault& fault) const {
-    const Real image = widen(*roi_at(problem, box));
+    const Real image = widened(*roi_at(problem, box));
     if (!(image > -1 && image < static_cast<Real>(problem.images))) {
       const int64_t value =
           std::fabs(image) < Real{0x1p62} ? static_cast<int64_t>(image) : INT64_MIN;

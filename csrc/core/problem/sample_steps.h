@@ -13,19 +13,6 @@
 
 namespace torchops::sample {
 
-// The type of weights and terms.
-template <typename T>
-using RealOf = std::conditional_t<sizeof(T) == 8, double, float>;
-
-template <typename T>
-TORCHOPS_INLINE RealOf<T> widen(T value) {
-  if constexpr (sizeof(T) == 2) {
-    return to_float(value);
-  } else {
-    return value;
-  }
-}
-
 template <typename T>
 TORCHOPS_INLINE const T* address_in(const Planes& planes, int64_t image, int64_t channel,
                                     int64_t position) {
@@ -35,7 +22,7 @@ TORCHOPS_INLINE const T* address_in(const Planes& planes, int64_t image, int64_t
 
 // The result of one operation of a forward pass that computes its coordinates in Step.
 template <typename Step>
-TORCHOPS_INLINE RealOf<Step> step(RealOf<Step> value) {
+TORCHOPS_INLINE MathType<Step> step(MathType<Step> value) {
   if constexpr (sizeof(Step) == 2) {
     return to_float(round_to<Step>(value));
   } else {
@@ -59,7 +46,7 @@ TORCHOPS_INLINE Real multiply_add(Real a, Real b, Real c, [[maybe_unused]] bool 
 
 // Consumes `sum`.
 template <typename T>
-TORCHOPS_INLINE T round_terms(ExactSum<RealOf<T>>& sum) {
+TORCHOPS_INLINE T round_terms(ExactSum<MathType<T>>& sum) {
   if constexpr (sizeof(T) == 2) {
     return round_to_narrower<T>(sum, 1);
   } else {

@@ -15,16 +15,16 @@ struct SumLane {
   using Word = double;
   double sum, slack;
 
-  TORCHOPS_INLINE void add_double(double term) {
+  TORCHOPS_INLINE void add_real(double term) {
     const double next = sum + term;
     slack += fabs(two_sum_error(sum, term, next));
     sum = next;
   }
 
-  TORCHOPS_INLINE void add(T term) { add_double(to_double(term)); }
+  TORCHOPS_INLINE void add(T term) { add_real(to_double(term)); }
 
   TORCHOPS_INLINE void merge(const SumLane& other) {
-    add_double(other.sum);
+    add_real(other.sum);
     slack += other.slack;
   }
 
@@ -49,7 +49,7 @@ struct SumLane<double> {
     lead = next;
   }
 
-  TORCHOPS_INLINE void add_double(double term) { add(term); }
+  TORCHOPS_INLINE void add_real(double term) { add(term); }
 
   TORCHOPS_INLINE void merge(const SumLane& other) {
     add(other.lead);
@@ -65,7 +65,7 @@ struct SumLane<double> {
  private:
   TORCHOPS_INLINE void add_to_tail(double error) {
     SumLane<float> errors{tail, slack};
-    errors.add_double(error);
+    errors.add_real(error);
     tail = errors.sum;
     slack = errors.slack;
   }

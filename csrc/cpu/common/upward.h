@@ -33,7 +33,7 @@ struct UpwardLane {
   using Word = double;
   double high, negated_low;
 
-  TORCHOPS_INLINE void add_double(double term) {
+  TORCHOPS_INLINE void add_real(double term) {
     high += term;
     negated_low -= term;
   }

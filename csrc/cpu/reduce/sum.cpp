@@ -37,7 +37,7 @@ struct FloatSum {
   using Arithmetic = RoundingUpward;
 
   TORCHOPS_INLINE void add(Lane& lane, Term element, int64_t) const {
-    lane.add_double(to_double(element));
+    lane.add_real(to_double(element));
   }
 
   TORCHOPS_INLINE void merge(Lane& lane, const Lane& other) const { lane.merge(other); }

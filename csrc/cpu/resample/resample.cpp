@@ -17,7 +17,6 @@ using resample::Job;
 using resample::Pixel;
 using resample::Readers;
 using resample::Terms;
-using resample::WeightOf;
 
 // These keep a strip's sums and taps in the first-level cache. One column may have more taps.
 constexpr int64_t kMaxStripColumns = 256;
@@ -140,14 +139,14 @@ TORCHOPS_LANE_KERNEL void weigh_row(const StripTaps<W>& taps, Terms kind, W row_
     const int64_t shift = offsets[run.begin] - run.begin;
     TORCHOPS_INDEPENDENT
     for (int64_t tap = run.begin; tap < run.end; ++tap) {
-      const W grad = resample::widen(from_bits<T>(row[tap + shift]));
+      const W grad = widened(from_bits<T>(row[tap + shift]));
       terms[tap] = tap_weight(kind, row_weight, weights[tap]) * grad;
     }
   }
   const int64_t gathered = taps.runs.empty() ? std::ssize(taps.weights) : 0;
   TORCHOPS_INDEPENDENT
   for (int64_t tap = 0; tap < gathered; ++tap) {
-    const W grad = resample::widen(from_bits<T>(row[offsets[tap]]));
+    const W grad = widened(from_bits<T>(row[offsets[tap]]));
     const W term = tap_weight(kind, row_weight, weights[tap]) * grad;
     terms[tap] = bit_cast<W>(to_bits(term) & masks[tap]);
   }
@@ -163,7 +162,7 @@ TORCHOPS_LANE_KERNEL void add_to_columns(const W* terms, Strip strip, Lanes<Lane
     TORCHOPS_INDEPENDENT
     for (int64_t i = 0; i < size; ++i) {
       auto lane = lanes.load(i);
-      lane.add_double(terms[i]);
+      lane.add_real(terms[i]);
       lanes.store(i, lane);
     }
   }
@@ -185,7 +184,7 @@ TORCHOPS_VECTORIZED bool doubt_subnormals(Lanes<UpwardLane> lanes, int64_t size,
 
 // Leaves kUnproved where a lane does not prove its result. Returns whether all do.
 template <typename T>
-bool round_columns(Lanes<LaneOf<WeightOf<T>>> lanes, int64_t size, BitsOf<T>* results) {
+bool round_columns(Lanes<LaneOf<MathType<T>>> lanes, int64_t size, BitsOf<T>* results) {
   if constexpr (std::is_same_v<T, double>) {
     return round_intervals<T>([&](int64_t i) { return lanes.load(i).bounded(); }, size, 1, results);
   } else {
@@ -197,7 +196,7 @@ bool round_columns(Lanes<LaneOf<WeightOf<T>>> lanes, int64_t size, BitsOf<T>* re
 
 template <typename T>
 TORCHOPS_OUTLINE T redo(const Job& job, const Pixel& pixel) {
-  ExactSum<WeightOf<T>> sum{};
+  ExactSum<MathType<T>> sum{};
   add_terms_exactly<T>(job, pixel, 0, 1, sum);
   return resample::round_terms<T>(sum);
 }
@@ -223,7 +222,7 @@ void add_row(const Job& job, const Pixel& start, Strip strip, const StripTaps<W>
 
 template <typename T>
 void sum_strip(const Job& job, const RowsAndColumns& matrix, Strip strip, Range rows) {
-  using W = WeightOf<T>;
+  using W = MathType<T>;
   using Sums = Lanes<LaneOf<W>>;
   const StripTaps<W> taps(job, matrix, strip);
   const int64_t size = strip.columns.size();

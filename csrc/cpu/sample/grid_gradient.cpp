@@ -22,7 +22,7 @@ TORCHOPS_VECTORIZED void sum_coordinates(const Sampler& sampler, Range points, T
       sampler.read(stencil, image, channel, values);
       const auto gradient = sampler.gradient_at(image, channel, point);
       for (int axis = 0; axis < kDims; ++axis) {
-        sums[axis].add_double(stencil.term(values, axis, gradient));
+        sums[axis].add_real(stencil.term(values, axis, gradient));
       }
     }
     for (int axis = 0; axis < kDims; ++axis) {

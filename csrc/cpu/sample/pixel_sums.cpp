@@ -13,7 +13,7 @@ TORCHOPS_VECTORIZED void add_weighted_rows(Lanes<SumLane<T>> lanes, const Term* 
     for (int64_t c = 0; c < channels; ++c) {
       SumLane<T> lane = lanes.load(c);
       for (int i = 0; i < count; ++i) {
-        lane.add_double(terms[i].weight * sample::widen(terms[i].row[c * stride]));
+        lane.add_real(terms[i].weight * widened(terms[i].row[c * stride]));
       }
       lanes.store(c, lane);
     }
@@ -25,7 +25,7 @@ TORCHOPS_VECTORIZED void add_weighted_rows(Lanes<SumLane<T>> lanes, const Term* 
     TORCHOPS_INDEPENDENT
     for (int64_t c = 0; c < channels; ++c) {
       SumLane<T> lane = lanes.load(c);
-      lane.add_double(term.weight * sample::widen(term.row[c]));
+      lane.add_real(term.weight * widened(term.row[c]));
       lanes.store(c, lane);
     }
   }

@@ -18,7 +18,7 @@ inline constexpr int kPixelsPerRun = 32;
 template <typename T>
 class PixelSums {
  public:
-  using Real = sample::RealOf<T>;
+  using Real = MathType<T>;
 
   PixelSums(int64_t channels, int64_t channel_stride);
 
@@ -50,7 +50,7 @@ class PixelSums {
     for (const int64_t channel : unproved_) {
       ExactSum<Real> total{};
       for_each_term(i, [&](const T* row, Real weight) {
-        total.add(weight * sample::widen(row[channel * channel_stride_]));
+        total.add(weight * widened(row[channel * channel_stride_]));
       });
       results_[i * channels_ + channel] = sample::round_terms<T>(total);
     }

@@ -57,7 +57,7 @@ TORCHOPS_LANE_KERNEL void bound_prefixes(Line<const T> terms, int64_t count,
   const UpwardLane start = before;
   UpwardLane own{};
   for (int64_t i = 0; i < count; ++i) {
-    own.add_double(to_double(terms[i]));
+    own.add_real(to_double(terms[i]));
     UpwardLane prefix = start;
     prefix.merge(own);
     prefixes.store(i, prefix);
@@ -93,28 +93,41 @@ using Scanner =
     std::conditional_t<std::is_same_v<T, double>, DoubleScanner,
                        std::conditional_t<kIsFloat<T>, FloatScanner<T>, IntegerScanner<T>>>;
 
-// The lines (o, first) ... (o, first + count - 1).
+// For each line of a tile, where its last block with an unproved prefix ends; 0 for none.
+using UnprovedEnds = std::array<int64_t, kTileLines>;
+
+// The lines (o, first) ... (o, first + count - 1). Stores nothing for those with an end in
+// `withheld`.
 template <typename T>
-void scan_tile(const ScanProblem& problem, int64_t o, int64_t first, int64_t count) {
-  struct State {
-    Scanner<T> scanner;
-    int64_t unproved_end = 0;
-  };
-  std::array<State, kTileLines> states;
+UnprovedEnds advance_tile(const ScanProblem& problem, int64_t o, int64_t first, int64_t count,
+                          const UnprovedEnds& withheld) {
+  std::array<Scanner<T>, kTileLines> scanners;
+  UnprovedEnds ends{};
+  T discarded{};
   for (int64_t begin = 0; begin < problem.length; begin += kBlockTerms) {
     const int64_t end = std::min(begin + kBlockTerms, problem.length);
     for (int64_t i = 0; i < count; ++i) {
-      if (!states[i].scanner.advance(problem.input<T>(o, first + i),
-                                     problem.output<T>(o, first + i), begin, end)) {
-        states[i].unproved_end = end;
-      }
+      const Line<T> prefixes =
+          withheld[i] == 0 ? problem.output<T>(o, first + i) : Line<T>{&discarded, 0};
+      if (!scanners[i].advance(problem.input<T>(o, first + i), prefixes, begin, end)) ends[i] = end;
     }
   }
+  return ends;
+}
+
+template <typename T>
+void scan_tile(const ScanProblem& problem, int64_t o, int64_t first, int64_t count) {
+  UnprovedEnds ends{};
+  if (problem.needs_trial<T>()) {
+    ends.fill(problem.length);
+    ends = advance_tile<T>(problem, o, first, count, ends);
+  }
+  ends = advance_tile<T>(problem, o, first, count, ends);
   if constexpr (kIsFloat<T>) {
     for (int64_t i = 0; i < count; ++i) {
-      if (states[i].unproved_end == 0) continue;
-      redo_prefixes(ExactSum<T>{}, problem.input<T>(o, first + i), problem.output<T>(o, first + i),
-                    0, states[i].unproved_end);
+      if (ends[i] == 0) continue;
+      redo_prefixes<T>({}, problem.input<T>(o, first + i), problem.output<T>(o, first + i), 0,
+                       problem.needs_trial<T>() ? problem.length : ends[i]);
     }
   }
 }

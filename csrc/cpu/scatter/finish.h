@@ -49,7 +49,7 @@ TORCHOPS_WIDE_LANE_KERNEL bool add_starts(Lanes<UpwardLane, kPacked> lanes, cons
   TORCHOPS_INDEPENDENT
   for (int64_t i = 0; i < count; ++i) {
     UpwardLane lane = lanes.load(i);
-    lane.add_double(to_double(start[i]));
+    lane.add_real(to_double(start[i]));
     totals.store(i, lane);
     kept |= may_be_kept(start[i]) ? 1 : 0;
   }

@@ -25,7 +25,7 @@ struct FloatSum {
 
   bool needs_count() const { return rule.needs_count(); }
   TORCHOPS_INLINE void add(Lane& lane, T term, int64_t /*update*/) const {
-    lane.add_double(to_double(term));
+    lane.add_real(to_double(term));
   }
   TORCHOPS_INLINE void merge(Lane& lane, Lane later) const { lane.merge(later); }
   TORCHOPS_INLINE bool try_result(Lane lane, T self, int64_t count, T& result) const {

@@ -63,7 +63,7 @@ TORCHOPS_LANE_KERNEL void add_dense_rows(const T* rows, int64_t count, int64_t s
     TORCHOPS_INDEPENDENT
     for (int64_t i = 0; i < size; ++i) {
       auto lane = lanes.load(i);
-      lane.add_double(to_double(rows[i]));
+      lane.add_real(to_double(rows[i]));
       lanes.store(i, lane);
     }
   }

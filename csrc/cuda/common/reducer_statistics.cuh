@@ -56,17 +56,9 @@ inline __device__ __noinline__ SpreadBounds rescaled_bounds(const ReduceProblem&
 // Accumulator is Moments or ExpSum.
 template <typename T, template <typename> typename Accumulator>
 struct ShiftedReducer : ReducerBase<T> {
-  using Wide = std::conditional_t<sizeof(T) == 8, double, float>;
+  using Wide = MathType<T>;
   using State = Accumulator<Wide>;
   static constexpr bool kShifts = true;
-
-  __device__ static Wide widened(T element) {
-    if constexpr (sizeof(T) == 8) {
-      return element;
-    } else {
-      return to_float(element);
-    }
-  }
 
   __device__ void add(State& state, T element, int) const { state.add(widened(element)); }
 
@@ -97,7 +89,7 @@ struct Spread : ShiftedReducer<T, Moments> {
 
   __device__ Wide shift_of(const ReduceJob& job, Offsets offsets) const {
     if (job.problem.reduction == Reduction::Norm) return 0;
-    return Base::widened(static_cast<const T*>(job.problem.in)[offsets.in]);
+    return widened(static_cast<const T*>(job.problem.in)[offsets.in]);
   }
 
   __device__ Outcome finish(const ReduceJob& job, const State& state, int64_t offset) const {
@@ -138,12 +130,12 @@ struct LogSumExp : ShiftedReducer<T, ExpSum> {
 
   // Where the kernel has found the maximum itself.
   __device__ Wide shift_of(typename Maximum::State key) const {
-    return Base::widened(from_bits<T>(maximum.keys.result(static_cast<BitsOf<T>>(key))));
+    return widened(from_bits<T>(maximum.keys.result(static_cast<BitsOf<T>>(key))));
   }
 
   // Where an earlier launch has left it in the result's place.
   __device__ Wide shift_of(const ReduceJob& job, Offsets offsets) const {
-    return Base::widened(static_cast<const T*>(job.problem.out)[offsets.out]);
+    return widened(static_cast<const T*>(job.problem.out)[offsets.out]);
   }
 
   __device__ void add_pack(State& state, Pack pack, int) const {

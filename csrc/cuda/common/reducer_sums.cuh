@@ -1,14 +1,15 @@
 // The reducers of Sum, Nansum, AbsSum and Mean.
 #pragma once
 
+#include "core/numeric/float_interval.h"
 #include "core/numeric/reciprocal_mean.h"
 #include "cuda/common/reducer.cuh"
 #include "cuda/reduce/redo.cuh"
 
 namespace torchops::cuda {
 
-template <typename T>
-__device__ __noinline__ uint64_t divided_mean_bits(BoundedSum<T> sum, int64_t count) {
+template <template <typename> typename Interval, typename T>
+__device__ __noinline__ uint64_t divided_mean_bits(Interval<T> sum, int64_t count) {
   T result;
   return sum.try_round_mean(count, result) ? to_bits(result) : kUnprovedBits;
 }
@@ -17,7 +18,7 @@ __device__ __noinline__ uint64_t divided_mean_bits(BoundedSum<T> sum, int64_t co
 template <typename Source, typename Wide>
 struct FloatSum : ReducerBase<Source> {
   using Base = ReducerBase<Source>;
-  using State = BoundedSum<Wide>;
+  using State = FastSum<Wide>;
   template <typename T>
   using Exact = ExactSum<T>;
   static constexpr int kRedoBytes = sizeof(RedoMemory<Exact<Wide>>);
@@ -28,11 +29,9 @@ struct FloatSum : ReducerBase<Source> {
 
   __device__ void add(State& state, Source element, int) const {
     if constexpr (Base::kCasts) {
-      state.add_double(cast_to_real(cast, element.bits));
-    } else if constexpr (std::is_same_v<Source, double>) {
-      state.add_double(altered(element));
+      state.add_real(static_cast<Wide>(cast_to_real(cast, element.bits)));
     } else {
-      state.add_double(altered(to_float(element)));
+      state.add_real(altered(widened(element)));
     }
   }
 
@@ -50,25 +49,30 @@ struct FloatSum : ReducerBase<Source> {
   __device__ void add_pack(State& state, Pack pack, int) const {
     auto elements = bit_cast<typename Base::PackElements>(pack);
     alter(elements.at);
-    for (const Source element : elements.at) state.add_double(to_double(element));
+    for (const Source element : elements.at) state.add_real(widened(element));
   }
 
   __device__ void merge(State& state, const State& other) const { state.merge(other); }
 
   __device__ Outcome finish(const ReduceJob& job, State state, int64_t) const {
-    const int64_t count = job.divisor();
-    if (count > 1 && (std::is_same_v<Wide, double> || count >= kReciprocalMaxCount)) {
-      const uint64_t bits =
-          visit_output([&]<typename T>(T) { return divided_mean_bits(as<T>(state), count); });
+    return visit_output([&]<typename T>(T) { return finish_as<T>(job, state, job.divisor()); });
+  }
+
+  // The sum over `count`, as the output's type.
+  template <typename T>
+  __device__ Outcome finish_as(const ReduceJob& job, State state, int64_t count) const {
+    constexpr bool kHasReciprocal = std::is_same_v<State, BoundedSum<float>>;
+    auto sum = bit_cast<FastSum<T>>(state);
+    if (count > 1 && (!kHasReciprocal || count >= kReciprocalMaxCount)) {
+      const uint64_t bits = divided_mean_bits(sum, count);
       return {bits, 0, bits != kUnprovedBits};
     }
-    if constexpr (std::is_same_v<Wide, float>) {
-      if (count > 1) state = mean_interval(state, static_cast<double>(count), job.count_reciprocal);
+    if constexpr (kHasReciprocal) {
+      if (count > 1) sum = mean_interval(sum, static_cast<double>(count), job.count_reciprocal);
     }
-    return visit_output([&]<typename T>(T result) {
-      const bool proved = as<T>(state).try_round(result);
-      return Outcome{proved ? to_bits(result) : kUnprovedBits, 0, proved};
-    });
+    T result;
+    const bool proved = sum.try_round(result);
+    return {proved ? to_bits(result) : kUnprovedBits, 0, proved};
   }
 
   // Calls visitor(T{}) with the output's type.
@@ -89,11 +93,6 @@ struct FloatSum : ReducerBase<Source> {
   __device__ Term altered(Term term) const {
     if (cast.skip_nan && term != term) return 0;
     return cast.drop_sign ? fabs(term) : term;
-  }
-
-  template <typename T>
-  __device__ static BoundedSum<T> as(State state) {
-    return bit_cast<BoundedSum<T>>(state);
   }
 };
 

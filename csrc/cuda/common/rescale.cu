@@ -10,7 +10,7 @@ using thresholds::kElementwisePerThread;
 using thresholds::kElementwiseThreads;
 
 template <typename T>
-__global__ void rescale_elements(const RescaleProblem problem) {
+__global__ void rescale_elements(const RescaleProblem problem, T multiplier) {
   const int64_t first =
       int64_t{blockIdx.x} * kElementwiseThreads * kElementwisePerThread + threadIdx.x;
   T values[kElementwisePerThread];
@@ -20,7 +20,6 @@ __global__ void rescale_elements(const RescaleProblem problem) {
     values[k] = static_cast<const T*>(problem.values)[i];
   }
   const BroadcastInts& counts = problem.counts;
-  const T multiplier = round_to<T>(problem.multiplier);
 #pragma unroll
   for (int k = 0; k < kElementwisePerThread; ++k) {
     const int64_t i = first + k * kElementwiseThreads;
@@ -37,7 +36,8 @@ void rescale(const RescaleProblem& problem, const Context& context) {
   const auto blocks =
       static_cast<unsigned>(ceil_div(problem.size, kElementwiseThreads * kElementwisePerThread));
   visit_float(problem.dtype, [&]<typename T>(T) {
-    launch<rescale_elements<T>>(context, {blocks, kElementwiseThreads}, problem);
+    launch<rescale_elements<T>>(context, {blocks, kElementwiseThreads}, problem,
+                                round_to<T>(problem.multiplier));
   });
 }
 

@@ -116,10 +116,16 @@ __device__ void add_across(const Reducer& reducer, State (&states)[kCount],
                            Element (&elements)[kCount], int position) {
   if constexpr (kCount > 1 && requires { reducer.alter(elements); }) {
     reducer.alter(elements);
-    for (int i = 0; i < kCount; ++i) states[i].add_double(to_double(elements[i]));
+    for (int i = 0; i < kCount; ++i) states[i].add_real(widened(elements[i]));
   } else {
     for (int i = 0; i < kCount; ++i) reducer.add(states[i], elements[i], position);
   }
+}
+
+// Between the batches of a long loop.
+template <typename State>
+__device__ void keep_tight(State& state) {
+  if constexpr (requires { state.carry(); }) state.carry();
 }
 
 // Returns whether the result is proved.

@@ -6,6 +6,8 @@
 
 namespace torchops::cuda {
 
+inline constexpr int kTermsPerCarry = 16;
+
 // Columns stay in whole registers until they are added: taking them apart would wait for the load.
 template <typename Columns>
 using WordOf = std::conditional_t<sizeof(Columns) == kPackBytes, Pack, BitsOf<Columns>>;
@@ -57,11 +59,12 @@ __device__ void add_columns(const ReduceJob& job, const Reducer& reducer,
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) add(batch[i], i);
+      keep_tight(states[0]);
     }
   }
   constexpr int kTestedBatch = kColumns == 1 ? kBatch / 2 : kBatch;
 #pragma unroll 1
-  for (; position < end; position += kTestedBatch * lanes) {
+  for (int added = 0; position < end; position += kTestedBatch * lanes) {
     const int left = end - position;
     Word batch[kTestedBatch];
 #pragma unroll
@@ -72,6 +75,9 @@ __device__ void add_columns(const ReduceJob& job, const Reducer& reducer,
     for (int i = 0; i < kTestedBatch; ++i) {
       if (i * lanes < left) add(batch[i], i);
     }
+    if ((added += kTestedBatch) % kTermsPerCarry != 0) continue;
+#pragma unroll
+    for (auto& state : states) keep_tight(state);
   }
 }
 

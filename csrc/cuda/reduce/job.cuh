@@ -57,6 +57,7 @@ inline constexpr uint64_t kUnprovedBits = ~uint64_t{0};
 void reduce_short_rows(const ReduceJob& job, const Context& context);
 void reduce_rows(const ReduceJob& job, const Context& context);
 void reduce_short_columns(const ReduceJob& job, const Context& context);
+void reduce_layers(const ReduceJob& job, const Context& context);
 void reduce_columns(const ReduceJob& job, const Context& context);
 void reduce_strided(const ReduceJob& job, const Context& context);
 void merge_splits(const ReduceJob& job, const Context& context);

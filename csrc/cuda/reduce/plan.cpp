@@ -70,8 +70,7 @@ constexpr int64_t kNarrowTilesMaxBytes = int64_t{8} << 20;
 // Several reduced axes with a shorter innermost run are walked along their longest instead.
 constexpr int64_t kStridedMinRun = 8;
 
-constexpr int64_t kWarpLanes = 32;
-constexpr int64_t kSectorBytes = 32;
+constexpr int64_t kWarpLanes = 1 << kWarpBits;
 constexpr int64_t kScratchAlignment = 256;
 constexpr int64_t kMaxSplits = 65535;  // CUDA's limit on a grid's y and z
 constexpr int64_t kMaxPerSplit = 1 << 30;
@@ -82,11 +81,12 @@ struct StrategyName {
   bool split;
 };
 
-constexpr std::array<StrategyName, 9> kStrategies{{
+constexpr std::array<StrategyName, 10> kStrategies{{
     {"short_rows", ReduceKernel::ShortRows, false},
     {"rows", ReduceKernel::Rows, false},
     {"split_rows", ReduceKernel::Rows, true},
     {"short_columns", ReduceKernel::ShortColumns, false},
+    {"layers", ReduceKernel::Layers, false},
     {"columns", ReduceKernel::Columns, false},
     {"split_columns", ReduceKernel::Columns, true},
     {"strided", ReduceKernel::Strided, false},
@@ -163,9 +163,9 @@ class Planner {
     } else if (plan_.kernel == ReduceKernel::Rows) {
       plan_rows();
     } else if (plan_.kernel == ReduceKernel::ShortColumns) {
-      plan_.grid.teams = kReduceThreads;
-      plan_.grid.outputs_per_block = kReduceThreads * kShortColumnsPerThread;
-      plan_.grid.tiles = ceil_div(problem_.outputs, plan_.grid.outputs_per_block);
+      plan_whole_outputs(kShortColumnsPerThread);
+    } else if (plan_.kernel == ReduceKernel::Layers) {
+      plan_whole_outputs(kPackBytes / bytes_);
     } else {
       plan_columns();
     }
@@ -202,6 +202,19 @@ class Planner {
            reinterpret_cast<uintptr_t>(problem_.out) % kWordBytes == 0;
   }
 
+  bool has_layers() const {
+    const Axes& kept = problem_.kept;
+    auto out_steps = static_cast<int64_t>(reinterpret_cast<uintptr_t>(problem_.out));
+    for (int i = 1; i < kept.count; ++i) out_steps |= kept[i].out_stride * bytes_;
+    const bool adds_plainly =
+        problem_.reduction == Reduction::Sum || problem_.reduction == Reduction::Mean;
+    return adds_plainly && is_floating(problem_.in_type) && bytes_ <= kWordBytes &&
+           problem_.out_type == problem_.in_type && problem_.reduced.count == 1 &&
+           problem_.terms > 1 && problem_.terms <= kMaxLayers && kept[0].stride == 1 &&
+           kept[0].out_stride == 1 && is_aligned(kept[0], kPackBytes) &&
+           out_steps % kPackBytes == 0;
+  }
+
   bool can_run(ReduceKernel kernel) const {
     // Products have one kernel, which runs nothing else.
     const bool is_product = problem_.reduction == Reduction::Prod;
@@ -209,6 +222,7 @@ class Planner {
       return is_product && kernel == ReduceKernel::ProductTree;
     if (kernel == ReduceKernel::Strided) return true;
     if (needs_cast(problem_)) return false;
+    if (kernel == ReduceKernel::Layers) return has_layers();
     const Axis& kept = problem_.kept[0];
     if (kernel == ReduceKernel::Columns) {
       return kept.stride == 1 && is_aligned(kept, int64_t{columns_per_thread(bytes_)} * bytes_);
@@ -233,6 +247,7 @@ class Planner {
       }
       if (can_run(ShortRows)) return ShortRows;
     }
+    if (can_run(Layers)) return Layers;
     if (can_run(Columns)) return Columns;
     const bool narrow = !problem_.is_along_rows() && problem_.kept[0].size < kWarpLanes &&
                         problem_.outputs >= kNarrowShortColumnsMinOutputs;
@@ -242,6 +257,12 @@ class Planner {
       most_terms = kDoubleShortColumnsMaxTerms;
     }
     return can_run(ShortColumns) && problem_.terms <= most_terms ? ShortColumns : Strided;
+  }
+
+  void plan_whole_outputs(int per_thread) {
+    plan_.grid.teams = kReduceThreads;
+    plan_.grid.outputs_per_block = kReduceThreads * per_thread;
+    plan_.grid.tiles = ceil_div(problem_.outputs, plan_.grid.outputs_per_block);
   }
 
   void plan_short_rows() {

@@ -14,6 +14,7 @@ inline constexpr int kRowsBatch = 4;  // packs that a thread loads before it use
 inline constexpr int kStagedBytes = kReduceThreads * kRowsBatch * kPackBytes;
 inline constexpr int kWordBytes = 4;
 inline constexpr int kShortColumnsPerThread = 4;
+inline constexpr int kMaxLayers = 8;
 inline constexpr int kMaxCountedTiles = 512;  // whose last blocks can merge
 inline constexpr int kProductBatch = 8;
 inline constexpr int kMaxProductPasses = 3;
@@ -37,7 +38,15 @@ constexpr bool needs_cast(const ReduceProblem& problem) {
 // A problem of narrow neighbouring columns, as one whose elements and outputs are whole words.
 ReduceProblem in_words(ReduceProblem problem);
 
-enum class ReduceKernel : uint8_t { ShortRows, Rows, ShortColumns, Columns, Strided, ProductTree };
+enum class ReduceKernel : uint8_t {
+  ShortRows,
+  Rows,
+  ShortColumns,
+  Layers,
+  Columns,
+  Strided,
+  ProductTree
+};
 
 // Divides numbers up to kReduceThreads with one multiplication.
 struct ThreadCount {

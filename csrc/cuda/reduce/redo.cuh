@@ -97,6 +97,8 @@ union RedoMemory {
   static constexpr int kAlone =
       (kIsDouble ? 32 : 128) / (std::is_same_v<Sum, ExactSum<TermOf<Sum>>> ? 1 : 2);
   static constexpr int kTogether = kIsDouble ? 8 : 32;
+  // Where few threads have room for a sum, the others soon repay a table.
+  static constexpr int64_t kAloneMaxTerms = kAlone < kWarp ? kWarp : kRedoAloneMaxTerms;
 
   // An odd number of words, to spread neighbours over the banks.
   union Padded {
@@ -127,7 +129,7 @@ class ExactRedo {
 
   // By a whole block: completes the outputs [first, end), which it has stored itself.
   __device__ void redo_outputs(int64_t first, int64_t end) {
-    if (job_.problem.terms > kRedoAloneMaxTerms) {
+    if (job_.problem.terms > Memory::kAloneMaxTerms) {
       for (; first < end; first += kWarp) {
         sum_unproved(first, end, 0, job_.problem.terms,
                      [&](int64_t output, Sum& sum) { store(output, sum); });
@@ -169,7 +171,7 @@ class ExactRedo {
 
       const int64_t round_terms = slots * Table::kTermsPerSlot;
       for (int64_t start = first_term; start < end_term; start += round_terms) {
-        if (owns && start == first_term) sum = {};
+        if (owns && start == first_term) sum.specials = sum.additions = 0;
         if (owns && start != first_term) sum.carry();
         table.clear();
         __syncthreads();
@@ -184,7 +186,7 @@ class ExactRedo {
         }
         if (specials != 0) atomicOr(&sum.specials, specials);
         __syncthreads();
-        flush(members, slots);
+        flush(members, slots, start == first_term);
         __syncthreads();
       }
       if (owns) take(output, sum);
@@ -205,12 +207,13 @@ class ExactRedo {
     return result(output) == static_cast<BitsOf<T>>(kUnprovedBits);
   }
 
-  __device__ void flush(int members, int slots) {
+  __device__ void flush(int members, int slots, bool is_first) {
     auto& [table, sums] = memory_.together;
     for (int i = static_cast<int>(threadIdx.x); i < members * Sum::kLimbs; i += kReduceThreads) {
       const int member = i % members;
       const int limb = i / members;
-      sums[member].sum.limbs[limb] += table.limb_total(limb, member * slots, slots);
+      int64_t& total = sums[member].sum.limbs[limb];
+      total = (is_first ? 0 : total) + table.limb_total(limb, member * slots, slots);
     }
   }
 

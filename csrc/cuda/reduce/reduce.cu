@@ -76,6 +76,8 @@ void reduce(const ReduceProblem& problem, const ReducePlan& plan, void* scratch,
     reduce_rows(job, context);
   } else if (plan.kernel == ReduceKernel::ShortColumns) {
     reduce_short_columns(job, context);
+  } else if (plan.kernel == ReduceKernel::Layers) {
+    reduce_layers(job, context);
   } else if (plan.kernel == ReduceKernel::Columns) {
     reduce_columns(job, context);
   } else {

@@ -31,6 +31,7 @@ __device__ void add_run(const Reducer& reducer, typename Reducer::State& state, 
       const int position = start + i * step;
       if (position < packed_end) reducer.add_pack(state, packs[i], position);
     }
+    keep_tight(state);
   }
 
 #pragma unroll 1

@@ -40,10 +40,10 @@ template <typename Reducer, typename Element>
 __device__ void add_staged(const Reducer& reducer, typename Reducer::State& state,
                            const Element* row, int lane, int length, int lanes) {
   // The loop is bound by its instructions, so a plain float sum does without the tests in add().
-  if constexpr (requires { state.add_double(0.0); }) {
+  if constexpr (requires { state.add_real(0.0F); }) {
     if (!reducer.cast.alters_terms()) {
 #pragma unroll 1
-      for (int i = lane; i < length; i += lanes) state.add_double(to_double(row[i]));
+      for (int i = lane; i < length; i += lanes) state.add_real(widened(row[i]));
       return;
     }
   }

@@ -12,7 +12,6 @@ namespace {
 using resample::Job;
 using resample::Pixel;
 using resample::Readers;
-using resample::WeightOf;
 
 constexpr int kThreads = 1 << PixelsPlan::kThreadBits;
 
@@ -100,8 +99,8 @@ __device__ __forceinline__ Channels<T, kCount> load(const T* first, OffsetOf<kCo
 template <bool kLoadsVectors, typename T, int kChannels>
 __device__ __forceinline__ void add_terms(const Job& job, const PixelsPlan& plan,
                                           const Pixel& pixel, int lane,
-                                          BoundedSum<T> (&sums)[kChannels]) {
-  using W = WeightOf<T>;
+                                          FastSum<T> (&sums)[kChannels]) {
+  using W = MathType<T>;
   using Offset = OffsetOf<kChannels>;
   const auto stride = [&](int axis) { return static_cast<Offset>(job.grad.strides[axis]); };
   const auto [z, y, x] = pixel.at;
@@ -130,7 +129,7 @@ __device__ __forceinline__ void add_terms(const Job& job, const PixelsPlan& plan
         const W weight = tap_weight(job.terms, row_weight, column_weight);
 #pragma unroll
         for (int c = 0; c < kChannels; ++c) {
-          sums[c].add_double(weight * resample::widen(grads.at[c]));
+          sums[c].add_real(weight * widened(grads.at[c]));
         }
       }
     }
@@ -141,7 +140,7 @@ __device__ __forceinline__ void add_terms(const Job& job, const PixelsPlan& plan
 template <typename T>
 __device__ __forceinline__ void redo(const Job& job, const Pixel& pixel, int lanes) {
   const int lane = static_cast<int>(threadIdx.x) & (lanes - 1);
-  ExactSum<WeightOf<T>> sum{};
+  ExactSum<MathType<T>> sum{};
   add_terms_exactly<T>(job, pixel, lane, lanes, sum);
   sum.carry();
   for (int distance = 1; distance < lanes; distance *= 2) {
@@ -154,8 +153,8 @@ __device__ __forceinline__ void redo(const Job& job, const Pixel& pixel, int lan
 
 // Adds the sums of the other warps to those of the first.
 template <typename T, int kChannels>
-__device__ __forceinline__ void merge_warps(BoundedSum<T> (&sums)[kChannels]) {
-  __shared__ BoundedSum<T> of_warp[kThreads / kWarp][kChannels];
+__device__ __forceinline__ void merge_warps(FastSum<T> (&sums)[kChannels]) {
+  __shared__ FastSum<T> of_warp[kThreads / kWarp][kChannels];
   if (threadIdx.x % kWarp == 0) {
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) of_warp[threadIdx.x / kWarp][c] = sums[c];
@@ -174,18 +173,18 @@ template <typename T, int kChannels>
 __device__ __forceinline__ unsigned sum_pixel(const Job& job, const PixelsPlan& plan,
                                               const Pixel& pixel, int lane,
                                               Channels<T, kChannels>& results) {
-  BoundedSum<T> sums[kChannels] = {};
+  FastSum<T> sums[kChannels] = {};
   if (kIsVector<kChannels> && plan.loads_vectors) {
-    add_terms<true>(job, plan, pixel, lane, sums);
+    add_terms<true, T>(job, plan, pixel, lane, sums);
   } else {
-    add_terms<false>(job, plan, pixel, lane, sums);
+    add_terms<false, T>(job, plan, pixel, lane, sums);
   }
 #pragma unroll 1
   for (int distance = 1; distance < lesser(1 << plan.lane_bits, kWarp); distance *= 2) {
 #pragma unroll
-    for (BoundedSum<T>& sum : sums) sum.merge(shuffle_xor(sum, distance));
+    for (FastSum<T>& sum : sums) sum.merge(shuffle_xor(sum, distance));
   }
-  if (plan.lane_bits == PixelsPlan::kThreadBits) merge_warps(sums);
+  if (plan.lane_bits == PixelsPlan::kThreadBits) merge_warps<T>(sums);
   unsigned unproved = 0;
 #pragma unroll
   for (int c = 0; c < kChannels; ++c) {
@@ -271,7 +270,7 @@ void run_pixels(const resample::Problem& problem, const PixelsPlan& plan, void* 
                   kThreads};
   visit_float(job.dtype, [&]<typename T>(T) {
     constexpr int kFull = PixelsPlan::full_channels(sizeof(T));
-    launch<fill_tables<WeightOf<T>>>(context, table_grid, job);
+    launch<fill_tables<MathType<T>>>(context, table_grid, job);
     if (plan.channels_per_thread == 1) {
       launch<sum_pixels<T, 1>>(context, grid, job, plan, order);
     } else if (plan.channels_per_thread == PixelsPlan::kFewChannels) {

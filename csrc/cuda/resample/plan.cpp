@@ -9,7 +9,6 @@ constexpr std::string_view kByThread = "thread_per_pixel";
 constexpr std::string_view kByLanes = "lanes_per_pixel";
 constexpr std::string_view kByBlock = "block_per_pixel";
 
-constexpr int kWarpBits = 5;
 // With fewer terms, a thread spends longer merging its sums than adding.
 constexpr int64_t kMinTermsPerLane = 8;
 // From this enlargement on, neighbouring pixels' gradients lie so far apart that lanes should share

@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kThreads, 5))
   // The head of a list replaces its term by the sum.
   for (int i = threadIdx.x + 1; i < plan.outputs; i += kThreads) {
     if (heads[links[i].element] != i) continue;
-    BoundedSum<T> sum{};
+    FastSum<T> sum{};
 #pragma unroll 1
     for (int output = i; output != 0; output = links[output].next) sum.add(terms[output]);
     T result;

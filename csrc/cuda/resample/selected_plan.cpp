@@ -9,7 +9,6 @@ namespace {
 // (sweep, H100). It also keeps the numbers of a tile's elements and outputs within 16 bits.
 constexpr int64_t kMaxSharedBytes = 44 << 10;
 // Of channels that are last in memory, a tile takes one sector, and so has room for more rows.
-constexpr int kSectorBytes = 32;
 
 SelectedPlan::Radix radix(int64_t size) { return {static_cast<int>(size), Divisor(size)}; }
 

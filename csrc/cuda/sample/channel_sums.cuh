@@ -43,12 +43,11 @@ struct ChannelRange {
 // Start from ChannelSums<T>{}.
 template <typename T>
 struct ChannelSums {
-  BoundedSum<T> at[kSampleVector];
+  FastSum<T> at[kSampleVector];
 
-  __device__ __forceinline__ void add(sample::RealOf<T> weight, const Channels<T>& gradient) {
+  __device__ __forceinline__ void add(MathType<T> weight, const Channels<T>& gradient) {
 #pragma unroll
-    for (int i = 0; i < kSampleVector; ++i)
-      at[i].add_double(weight * sample::widen(gradient.at[i]));
+    for (int i = 0; i < kSampleVector; ++i) at[i].add_real(weight * widened(gradient.at[i]));
   }
 
   // Writes the first `count` sums, `stride` apart. Returns a bit for each that is not proved.

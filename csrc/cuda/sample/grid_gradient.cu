@@ -22,7 +22,7 @@ __global__ __launch_bounds__(kSampleThreads, kBlocks<Sampler>) void sum_coordina
   if (image >= problem.images) return;
   const auto stencil = sampler.stencil_of(sampler.point_at(image, point));
 
-  BoundedSum<T> sums[kDims] = {};
+  FastSum<T> sums[kDims] = {};
   const int channels = stencil.reads_any ? static_cast<int>(problem.channels) : 0;
   for (int first = 0; first < channels; first += kSampleVector) {
     const auto load = [&](const Planes& planes, int position) {
@@ -40,10 +40,10 @@ __global__ __launch_bounds__(kSampleThreads, kBlocks<Sampler>) void sum_coordina
       if (first + c >= channels) break;
       typename Sampler::Real values[kTaps];
 #pragma unroll
-      for (int tap = 0; tap < kTaps; ++tap) values[tap] = sample::widen(taps[tap].at[c]);
+      for (int tap = 0; tap < kTaps; ++tap) values[tap] = widened(taps[tap].at[c]);
 #pragma unroll
       for (int axis = 0; axis < kDims; ++axis) {
-        sums[axis].add_double(stencil.term(values, axis, sample::widen(gradient.at[c])));
+        sums[axis].add_real(stencil.term(values, axis, widened(gradient.at[c])));
       }
     }
   }

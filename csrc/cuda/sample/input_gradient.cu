@@ -28,8 +28,8 @@ struct PixelJob {
   PixelGradients out;
   ListSizes* listed;
   LongChunk* chunks;
-  BoundedSum<T>* partials;  // (partial, channel)
-  int* arrivals;            // (first partial of a pixel, strip)
+  FastSum<T>* partials;  // (partial, channel)
+  int* arrivals;         // (first partial of a pixel, strip)
 
   __device__ T* target(const Pixel& pixel, int channel) const {
     return static_cast<T*>(out.data) + pixel.image * out.image_stride +
@@ -121,19 +121,19 @@ template <typename T>
 __device__ __forceinline__ void merge_lanes(ChannelSums<T>& sums, int lane_bits) {
   for (int other = 1 << lane_bits; other < kWarp; other *= 2) {
 #pragma unroll
-    for (BoundedSum<T>& sum : sums.at) sum.merge(shuffle_xor(sum, other));
+    for (FastSum<T>& sum : sums.at) sum.merge(shuffle_xor(sum, other));
   }
 }
 
 // Past this multiprocessor's cache, since another one wrote it.
-template <typename T>
-__device__ __forceinline__ BoundedSum<T> load_partial(const BoundedSum<T>* partial) {
-  double words[sizeof(BoundedSum<T>) / sizeof(double)];
+template <typename Sum>
+__device__ __forceinline__ Sum load_partial(const Sum* partial) {
+  double words[sizeof(Sum) / sizeof(double)];
 #pragma unroll
   for (size_t i = 0; i < std::size(words); ++i) {
     words[i] = __ldcg(reinterpret_cast<const double*>(partial) + i);
   }
-  return bit_cast<BoundedSum<T>>(words);
+  return bit_cast<Sum>(words);
 }
 
 // For a whole warp, which has summed one strip of a chunk. True for the last warp of the pixel,
@@ -145,7 +145,7 @@ __device__ __forceinline__ bool merge_chunks(const PixelJob<Sampler>& job, LongC
   const ChannelRange channels(job.strips, strip, width);
   const int lane = threadIdx.x % kWarp;
   const int share = lane >> job.strips.lane_bits;
-  BoundedSum<T>* const partials = job.partials + chunk.first_partial * width + channels.first;
+  FastSum<T>* const partials = job.partials + chunk.first_partial * width + channels.first;
 #pragma unroll
   for (int i = 0; i < kSampleVector; ++i) {
     if (share == 0 && i < channels.count) partials[chunk.number * width + i] = sums.at[i];
@@ -233,7 +233,7 @@ void grid_sample_input_gradient(const GridSampleProblem& problem, const CellsPla
                                 out,
                                 part_of<ListSizes>(scratch, plan.counters),
                                 part_of<LongChunk>(scratch, plan.chunks),
-                                part_of<BoundedSum<typename Sampler::T>>(scratch, plan.partials),
+                                part_of<FastSum<typename Sampler::T>>(scratch, plan.partials),
                                 part_of<int>(scratch, plan.arrivals)};
     launch<sum_short_pixels<Sampler>>(context, {short_blocks, kSampleThreads}, job);
     if (problem.points > kMaxShortNeighbours) {

@@ -35,12 +35,11 @@ struct BoxJob {
 
   // For an output that an interval did not prove.
   __device__ __noinline__ T redo(int x, int y, int row, int channel) const {
-    ExactSum<sample::RealOf<T>> total{};
+    ExactSum<MathType<T>> total{};
     for (int box = 0; box < problem.boxes; ++box) {
       if (!reaches(box, x, row)) continue;
       boxes[box].for_each_reader(x, y, problem.bins[0], [&](int bin, auto weight) {
-        total.add(weight *
-                  sample::widen(*sample::address_in<T>(problem.gradient, box, channel, bin)));
+        total.add(weight * widened(*sample::address_in<T>(problem.gradient, box, channel, bin)));
       });
     }
     return sample::round_terms<T>(total);
@@ -63,8 +62,8 @@ __device__ __forceinline__ void share_readers(const Box<T>& box, int x, int y, i
   const Span rows = box.down().bins_near(y);
   const Span columns = box.across().bins_near(x);
   for (int top = rows.begin; top < rows.end; top += lanes) {
-    sample::RealOf<T> y_weights = 0;
-    sample::RealOf<T> x_weights = 0;
+    MathType<T> y_weights = 0;
+    MathType<T> x_weights = 0;
     const unsigned down = weigh(box.down(), top, rows.end, y, y_weights);
     for (int left = columns.begin; down != 0 && left < columns.end; left += lanes) {
       const unsigned across = weigh(box.across(), left, columns.end, x, x_weights);
@@ -113,7 +112,7 @@ __global__ __launch_bounds__(kSampleThreads,
   };
 
   ChannelSums<T> sums[kStrips] = {};
-  const auto add_bin = [&](int box, int bin, sample::RealOf<T> weight) {
+  const auto add_bin = [&](int box, int bin, MathType<T> weight) {
     const Planes& planes = problem.gradient;
     const T* const gradient = sample::address_in<T>(planes, box, 0, bin);
     Channels<T> loaded[kStrips] = {};

@@ -5,7 +5,6 @@
 namespace torchops {
 namespace {
 
-constexpr int kWarpBits = 5;
 // So many neighbouring lines fill a sector, so that a thread can take one on its own.
 constexpr int64_t kColumnsMinInner = 8;
 // A team's steps wait for each other. Up to here that takes less than the launches of a split.

@@ -26,9 +26,9 @@ struct WrappingSum {
 };
 
 template <typename T>
-using StepSum = std::conditional_t<kIsFloat<T>, BoundedSum<T>, WrappingSum<T>>;
+using StepSum = std::conditional_t<kIsFloat<T>, FastSum<T>, WrappingSum<T>>;
 template <typename T>
-using CarriedSum = std::conditional_t<kIsFloat<T>, RunningSum<T>, WrappingSum<T>>;
+using CarriedSum = std::conditional_t<kIsFloat<T>, FastRunningSum<T>, WrappingSum<T>>;
 
 // A NaN counts as both infinities, so that the special terms add as the limbs do.
 template <typename T>
@@ -47,27 +47,31 @@ __device__ void add_words(ExactSum<T>& sum, Line<int64_t> words) {
   if (words[kLimbs + 1] != 0) sum.specials |= kMinusInfinity;
 }
 
-// For a whole warp. `sum` starts as zero, and ends with the parts of this lane and those below.
+// For a whole warp: the exact sum of the parts of this lane and those below.
 template <typename T>
-__device__ __noinline__ void add_parts_exactly(const Team<T>& team, ExactSum<T>& sum) {
-  add_terms(sum, team.terms, team.part_begin(), team.part_end());
+__device__ __forceinline__ PrefixSum<T> sum_of_parts(const Team<T>& team) {
+  PrefixSum<T> own = sum_of_terms(team.terms, team.part_begin(), team.part_end());
+  if constexpr (sizeof(T) < 8) {
+    return team.up_to_here(own);
+  } else {  // limb by limb, since they are in memory
+    ExactSum<T>& sum = own.sum;
+    sum.carry();
 #pragma unroll 1
-  for (int64_t& limb : sum.limbs)
-    limb = team.up_to_here(WrappingSum<uint64_t>{uint64_t(limb)}).value;
-  for (int distance = 1; distance < team.lanes; distance *= 2) {
-    sum.specials |= team.from_below(sum.specials, distance);
+    for (int64_t& limb : sum.limbs)
+      limb = team.up_to_here(WrappingSum<uint64_t>{uint64_t(limb)}).value;
+    for (int distance = 1; distance < team.lanes; distance *= 2) {
+      sum.specials |= team.from_below(sum.specials, distance);
+    }
+    return own;
   }
 }
 
 // For a whole warp. Every lane has its team's `total`.
 template <typename T>
-__device__ __noinline__ void write_exact_total(const ScanJob& job, RunningSum<T> total) {
+__device__ __noinline__ void write_exact_total(const ScanJob& job, FastRunningSum<T> total) {
   const Team<T> team(job);
   ExactSum<T> sum{};
-  if (!__all_sync(kAllLanes, total.try_add_to(sum))) {
-    sum = {};
-    add_parts_exactly(team, sum);
-  }
+  if (!__all_sync(kAllLanes, total.try_add_to(sum))) sum_of_parts(team).store(sum);
   if (team.length > 0 && team.lane == team.lanes - 1)
     write_words(sum, team.total_of(job, team.chunk));
 }
@@ -83,7 +87,7 @@ __global__ __launch_bounds__(kScanThreads,
   });
   total = team.from_last(team.up_to_here(total));
   if constexpr (kIsFloat<T>) {
-    write_exact_total(job, total);
+    write_exact_total<T>(job, total);
   } else if (team.length > 0 && team.lane == 0) {
     team.total_of(job, team.chunk)[0] = static_cast<int64_t>(total.value);
   }
@@ -94,7 +98,7 @@ __device__ __noinline__ CarriedSum<T> sum_before(Line<int64_t> words) {
   if constexpr (kIsFloat<T>) {
     ExactSum<T> sum{};
     add_words(sum, words);
-    return RunningSum<T>::of(sum);
+    return FastRunningSum<T>::of(sum);
   } else {
     return {static_cast<T>(words[0])};
   }
@@ -104,21 +108,23 @@ template <typename T>
 __device__ __noinline__ void redo_chunk(const ScanJob& job) {
   const Team<T> team(job);
   __syncwarp();  // Lanes now read each other's prefixes.
-  ExactSum<T> sum{};
+  PrefixSum<T> before{};
   if (team.lanes > 1) {
-    add_parts_exactly(team, sum);
-#pragma unroll 1
-    for (int64_t& limb : sum.limbs) limb = team.from_below(limb, 1);
-    sum.specials = team.from_below(sum.specials, 1);
-    if (team.lane == 0) sum = {};
+    before = team.from_below(sum_of_parts(team), 1);
+    if (team.lane == 0) before = {};
   }
-  if (team.chunk > 0) add_words(sum, team.total_of(job, team.chunk - 1));
-  redo_prefixes(sum, team.terms, team.prefixes, team.part_begin(), team.part_end());
+  if (team.chunk > 0) {
+    ExactSum<T> earlier{};
+    add_words(earlier, team.total_of(job, team.chunk - 1));
+    earlier.carry();
+    before.merge(PrefixSum<T>{earlier});
+  }
+  redo_prefixes<T>(before, team.terms, team.prefixes, team.part_begin(), team.part_end());
 }
 
+// Returns whether this thread met a prefix that is not proved.
 template <typename T>
-__global__ __launch_bounds__(kScanThreads,
-                             8) void scan_chunks(const __grid_constant__ ScanJob job) {
+__device__ __forceinline__ bool walk_chunk(const ScanJob& job, bool stores) {
   const Team<T> team(job);
   CarriedSum<T> carried{};
   if (team.chunk > 0) carried = sum_before<T>(team.total_of(job, team.chunk - 1));
@@ -142,10 +148,20 @@ __global__ __launch_bounds__(kScanThreads,
       item = from_bits<T>(kUnprovedPrefix<T>);
       has_unproved = true;
     }
-    team.store(position, items);
+    if (stores) team.store(position, items);
   });
-  if constexpr (kIsFloat<T>) {
-    if (__any_sync(kAllLanes, has_unproved)) redo_chunk<T>(job);
+  return has_unproved;
+}
+
+template <typename T, bool kWithTrial>
+__global__ __launch_bounds__(kScanThreads,
+                             8) void scan_chunks(const __grid_constant__ ScanJob job) {
+#pragma unroll 1
+  for (int trials = kWithTrial ? 1 : 0; trials >= 0; --trials) {
+    const bool has_unproved = walk_chunk<T>(job, /*stores=*/trials == 0);
+    if constexpr (kIsFloat<T>) {
+      if (__any_sync(kAllLanes, has_unproved)) return redo_chunk<T>(job);
+    }
   }
 }
 
@@ -168,7 +184,8 @@ void scan(const ScanProblem& problem, const ScanPlan& plan, void* scratch, const
            static_cast<char*>(scratch) + plan.totals_bytes, context);
     }
     const ScanJob job = job_for(plan.chunks);
-    launch<scan_chunks<T>>(context, job.grid(), job);
+    if (job.needs_trial<T>()) return launch<scan_chunks<T, kIsFloat<T>>>(context, job.grid(), job);
+    launch<scan_chunks<T, false>>(context, job.grid(), job);
   });
 }
 

@@ -96,17 +96,16 @@ struct FloatSumCell {
   template <typename Stored>
   __device__ __forceinline__ T result(const Stored* cell, int plane, T self, int64_t count,
                                       SumRule rule, uint32_t used) const {
-    BoundedSum<T> sum{};
+    FastSum<T> sum{};
 #pragma unroll(sizeof(T) == 8 ? kDigitsPerBit : kDigits)
     for (int digit = 0; digit < kDigits; ++digit) {
       if (is_unused(digit, used)) continue;
-      const auto word = static_cast<double>(cell[digit * plane]);
+      const Stored word = cell[digit * plane];
       const int exponent = Format<T>::kQuantum + digit * kDigitBits;
       if constexpr (sizeof(T) < 8) {
-        const auto scale = from_bits<double>(static_cast<uint64_t>(1023 + exponent) << 52);
-        sum = {__fma_rd(word, scale, sum.low), __fma_ru(word, scale, sum.high)};
+        sum.add_scaled(word, exponent);
       } else if (word != 0) {
-        sum.add(ldexp(word, exponent));
+        sum.add(ldexp(static_cast<double>(word), exponent));
       }
     }
     const bool has_specials = !is_unused(kDigits, used) && cell[kDigits * plane] != 0;

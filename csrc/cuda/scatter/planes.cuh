@@ -119,12 +119,9 @@ class DigitPlanes {
   __device__ __forceinline__ T result(const int64_t (&leading)[kMinDigits], const int64_t* words,
                                       uint32_t stride, uint32_t column, T self) const {
     const int64_t updates = rule_.needs_count() ? (words - column)[for_terms() * stride] : 1;
-    BoundedSum<T> sum{};
+    FastSum<T> sum{};
     const auto add = [&](int64_t word, int plane) {
-      const int exponent = Format<float>::kQuantum + unit(plane);
-      const auto scale = from_bits<double>(static_cast<uint64_t>(1023 + exponent) << 52);
-      sum = {__fma_rd(__ll2double_rd(word), scale, sum.low),
-             __fma_ru(__ll2double_ru(word), scale, sum.high)};
+      sum.add_scaled(word, Format<float>::kQuantum + unit(plane));
     };
 #pragma unroll
     for (int plane = 0; plane < kMinDigits; ++plane) add(leading[plane], plane);

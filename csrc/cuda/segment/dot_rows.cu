@@ -25,7 +25,7 @@ __device__ __forceinline__ Channels<T, kCount> load_channels(const T* first) {
 
 // A lane's share of the `count` columns from `first`: kVector of them in every `step`.
 template <int kVector, typename Formula, typename Count>
-__device__ __forceinline__ BoundedSum<typename Formula::Term> add_channels(
+__device__ __forceinline__ FastSum<typename Formula::Term> add_channels(
     const DotProblem& problem, const Formula& formula, int64_t a_row, int64_t b_row, int64_t first,
     Count count, Count step) {
   using T = typename Formula::Element;
@@ -34,7 +34,7 @@ __device__ __forceinline__ BoundedSum<typename Formula::Term> add_channels(
   const Count b_stride = kVector == 1 ? problem.b.matrix.column_stride : 1;
   const T* a_first = problem.a.matrix.at<T>(a_row, 0) + first * a_stride;
   const T* b_first = problem.b.matrix.at<T>(b_row, 0) + first * b_stride;
-  BoundedSum<Term> sum{};
+  FastSum<Term> sum{};
   Count column = 0;
   // With no branch between a batch's loads, they are in flight together.
   const auto add_batches = [&]<int kLoads>(std::integral_constant<int, kLoads>) {
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(kStrideThreads, kDotBlocks)
     next_a_row = look_up_row(problem.a.rows, next_update);
     next_b_row = look_up_row(problem.b.rows, next_update);
     later_update = update_of(thread + 2 * all_threads());
-    BoundedSum<typename Formula::Term> sum{};
+    FastSum<typename Formula::Term> sum{};
     if (a_row >= 0 && b_row >= 0) {
       using Count = std::conditional_t<kVector == 1, int64_t, int>;
       const int skipped = member * kVector;

@@ -13,12 +13,12 @@ namespace {
 template <typename T>
 struct FloatSumReducer {
   using Value = T;
-  using State = BoundedSum<T>;
+  using State = FastSum<T>;
   static constexpr bool kIsFloatSum = true, kNeedsUpdates = false;
 
   template <typename Term>
   __device__ __forceinline__ void add(State& state, Term term, int64_t) const {
-    state.add_double(to_double(term));
+    state.add_real(widened(term));
   }
 
   // One addition rounds once. For a 16-bit type it is made in float32, and rounding that again is

@@ -148,7 +148,7 @@ struct PendingSum {
 template <typename T>
 __device__ __forceinline__ PendingSum<T>* pending_sums(const Segments& segments,
                                                        const LongTile& tile) {
-  auto* partials = static_cast<BoundedSum<T>*>(segments.partials);
+  auto* partials = static_cast<FastSum<T>*>(segments.partials);
   return reinterpret_cast<PendingSum<T>*>(partials + tile.first_partial * segments.tile_lanes *
                                                          segments.vector);
 }
@@ -158,7 +158,7 @@ template <typename Result, typename Job>
 __device__ __noinline__ void redo_tile(const Job& job, const Segments& segments,
                                        const LongTile& tile, bool unproved) {
   using T = TermOf<Job, Result>;
-  if (segments.redoes && tile.chunks * sizeof(BoundedSum<T>) >= sizeof(PendingSum<T>)) {
+  if (segments.redoes && tile.chunks * sizeof(FastSum<T>) >= sizeof(PendingSum<T>)) {
     if (threadIdx.x < tile.columns) pending_sums<T>(segments, tile)[threadIdx.x] = {{}, unproved};
     if (threadIdx.x == 0) {
       segments.arrivals[tile.first_partial] = -tile.chunks;

@@ -89,7 +89,7 @@ __global__ __launch_bounds__(kScalarThreads, resident_blocks(kScalarThreads, 10)
   const bool is_long = end - begin > segments.short_rows;
   segments.enlist_if_long(group, end - begin);
 
-  BoundedSum<T> sum{};
+  FastSum<T> sum{};
   const uint32_t warp_end = __shfl_sync(kAllLanes, end, kWarp - 1);
 #pragma unroll 1
   for (uint32_t first = __shfl_sync(kAllLanes, begin, 0); first < warp_end;) {

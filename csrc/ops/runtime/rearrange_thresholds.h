@@ -5,10 +5,8 @@
 
 namespace torchops::thresholds {
 
-// Memory is read in sectors of this size, so a row whose elements lie further apart wastes most
-// of each one.
-inline constexpr int64_t kSectorBytes = 32;
-// Smaller operands stay in cache, where that waste costs less than the launch of a copy.
+// Smaller operands stay in cache, where wasting most of each sector costs less than the launch of a
+// copy.
 inline constexpr int64_t kRearrangeMinElements = 1 << 20;
 // A larger table than this many times the updates is never copied for speed, so that the cost of
 // a call in place follows its updates.

@@ -1,6 +1,8 @@
 // detops::cumsum: its kernels, derivatives and vmap rule.
 #include "ops/scan/cumsum.h"
 
+#include <utility>
+
 #include "cpu/scan/scan.h"
 #include "cuda/scan/scan.h"
 #include "ops/compat/autograd.h"
@@ -8,6 +10,7 @@
 #include "ops/runtime/allocation.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/lines.h"
+#include "ops/runtime/memory_limits.h"
 #include "ops/runtime/routing.h"
 
 namespace torchops::ops {
@@ -87,11 +90,11 @@ at::Tensor running_sums(const at::Tensor& self, int64_t dim, OptionalType dtype,
                         const at::Tensor& out) {
   const at::ScalarType type = check_cumsum(self, dim, dtype);
   at::Tensor terms = self.scalar_type() == type ? self : self.to(type);
-  // The exact redo reads the terms again, so only integers can be scanned in place.
-  const bool is_direct =
-      out.defined() && out.is_contiguous() &&
-      (!out.is_alias_of(terms) || (out.is_same(terms) && at::isIntegralType(type, false)));
-  at::Tensor result = is_direct ? out : allocate_tensor(self.sizes(), type, self.device());
+  // Floats in place are scanned twice, which only pays beside a large copy.
+  const bool in_place =
+      out.defined() && out.is_same(terms) && out.is_contiguous() &&
+      (at::isIntegralType(type, false) || std::cmp_greater(out.nbytes(), max_piece_bytes()));
+  at::Tensor result = in_place ? out : allocate_result(self.sizes(), type, terms, out);
   if (result.numel() == 0) return result;
   dim = at::maybe_wrap_dim(dim, self.dim());
   if (terms.is_complex()) terms = at::view_as_real(at::atleast_1d(terms));

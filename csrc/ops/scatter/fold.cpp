@@ -35,7 +35,7 @@ bool Folding::has_spread_columns(const at::Tensor& operand, Side side) const {
   const size_t rank = layout_.order.size();
   const int64_t stride = merged_stride(operand, layout_.width_at, rank, side).value_or(1);
   return std::min(stride, volume(layout_.width_at, rank, side)) * operand.element_size() >
-         thresholds::kSectorBytes;
+         kSectorBytes;
 }
 
 bool Folding::pays_by_column(std::optional<ScatterReduce> reduce) const {
