@@ -1,5 +1,6 @@
 """A scatter's memory follows its updates, and no shortage of it changes a bit."""
 
+import contextlib
 import functools
 
 import pytest
@@ -462,6 +463,11 @@ def test_without_room_for_a_pass_the_target_is_unchanged():
     target = torch.zeros(4_000_000, device="cuda")
     index = torch.randint(len(target), (40_000_000,), device="cuda")
     src = torch.ones(len(index), device="cuda")
-    with gpu_with_room_for(0), pytest.raises(torch.OutOfMemoryError):
-        target.scatter_add_(0, index, src)
+    with gpu_with_room_for(0):
+        filling = []  # for the gaps in what the allocator holds already
+        with contextlib.suppress(torch.OutOfMemoryError):
+            while True:
+                filling.append(torch.empty(2 * MB, dtype=torch.uint8, device="cuda"))
+        with pytest.raises(torch.OutOfMemoryError):
+            target.scatter_add_(0, index, src)
     assert not target.any()
