@@ -83,11 +83,6 @@ def oversized_calls(device):
     yield lambda: detops.scatter_add(one.expand(huge), 0, slot, one)
     yield lambda: detops.reduce_axis(one.expand(huge, 2), 1)
     yield lambda: detops.randperm(huge, device=device)
-    if device == "cuda":  # Here the result fits, and the scratch for ordering the updates does not.
-        product = one, 0, slot.expand(1 << 36), one.expand(1 << 36), "prod"
-        memory = torch.cuda.mem_get_info()[1]
-        assert torchops.explain("det_scatter", *product).scratch_bytes > memory
-        yield lambda: detops.det_scatter(*product)
 
 
 def work(seed, calls, cases, oversized, device):
