@@ -13,6 +13,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <chrono>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -113,12 +114,14 @@ class FaultInbox {
 
   void wait_for_marks() {
     const std::scoped_lock lock(mutex_);
+    // A device that has failed never reaches its mark. Waiting for the whole device raises then,
+    // and after this long it costs a step little.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
     for (const Mark& mark : marks_) {
-      while (mark.is_pending()) {
-        // This raises if the device has failed. The mark's own stream may be gone.
-        std::ignore = c10::cuda::getCurrentCUDAStream().query();
+      while (mark.is_pending() && std::chrono::steady_clock::now() < deadline) {
         std::this_thread::yield();
       }
+      if (mark.is_pending()) return c10::cuda::device_synchronize();
     }
   }
 
