@@ -36,6 +36,8 @@ def passes(cell: str, pytest_arguments: list[str]) -> bool:
         settings["CXX"] = str(conda_forge.clang())
     elif cell in COMPILERS:
         settings["CXX"] = str(conda_forge.gcc(cell.removeprefix("g++")))
+    if "CXX" in settings:  # Its code may need a newer libstdc++ than the system has.
+        settings["LD_PRELOAD"] = str(Path(settings["CXX"]).parents[1] / "lib" / "libstdc++.so.6")
     python = python_with(cell if cell in RELEASES else RELEASES[0])
 
     tree = FOLDER / cell

@@ -94,7 +94,7 @@ def digest(log: str) -> list[str]:
     """The distinct findings and their kernels, the failed tests, and both programs' verdicts."""
     findings = re.findall(r"(?<!=)={9} +(at .*)|(?<!=)={9} (\w.*)|^(FAILED .*)", log, re.M)
     lines = dict.fromkeys("".join(groups)[:160] for groups in findings)
-    details = [line for line in lines if not re.search("COMPUTE-SANITIZER|SUMMARY", line)]
+    details = [line for line in lines if not re.search("COMPUTE-SANITIZER|SUMMARY|=$", line)]
     verdicts = re.findall(r"\d+ \w+.* in [\d.]+s|out of time|\w+ SUMMARY.*", log, re.M)
     return details[:15] + verdicts
 
