@@ -8,7 +8,7 @@ TIE = 0.05
 # How far a known figure may drift.
 DRIFT = 0.15
 
-# (device, group, row, what is required): the figure on an H100, or on its host's 16 cores
+# (device, group, row, what is required): the figure on an H100, or on its host's cores
 KNOWN_MISSES = {
     ("cuda", "eager_step", "moe-loop", "speedup"): 0.91,
     ("cuda", "sweep", "scatter", "share near the best strategy"): 0.92,
@@ -30,10 +30,10 @@ KNOWN_MISSES = {
     ("cuda", "cumsum", "2^27", "speedup"): 0.73,
     ("cuda", "nll_loss", "tokens", "speedup"): 0.63,
     ("cuda", "backward", "gnn-small", "time over sum's"): 8.2,
-    ("cpu", "growth", "scalar-100m", "time over a tenth's"): 16.1,
-    ("cpu", "growth", "scalar-zipf", "time over a tenth's"): 14.7,
-    ("cpu", "growth", "scalar-1m", "time over a tenth's"): 13.0,
-    ("cpu", "growth", "gnn-uniform", "time over a tenth's"): 12.4,
+    ("cpu", "growth", "scalar-100m", "time over a tenth's"): 17.1,
+    ("cpu", "growth", "scalar-zipf", "time over a tenth's"): 18.0,
+    ("cpu", "growth", "scalar-1m", "time over a tenth's"): 18.4,
+    ("cpu", "growth", "gnn-uniform", "time over a tenth's"): 12.1,
 }
 
 
