@@ -46,8 +46,12 @@ def passes(cell: str, pytest_arguments: list[str]) -> bool:
             shutil.rmtree(old)
     built = shutil.ignore_patterns(".*_cache", ".git", ".venv", "build", "dist", "_C.*.so*")
     shutil.copytree(ROOT, tree, ignore=built, dirs_exist_ok=True)
-    command = [str(python), "dev", "test", "-q", "-m", "not large", *pytest_arguments]
-    return subprocess.call(command, cwd=tree, env=os.environ | settings) == 0
+    environment = os.environ | settings
+    if subprocess.call([python, "dev", "build"], cwd=tree, env=environment) != 0:
+        return False
+    environment.pop("CXX", None)  # Inductor would take it too, and is not under test.
+    tests = [str(python), "-m", "pytest", "-q", "-m", "not large", *pytest_arguments]
+    return subprocess.call(tests, cwd=tree, env=environment | {"PYTHONPATH": str(tree)}) == 0
 
 
 def main(arguments: list[str]) -> int:

@@ -91,7 +91,8 @@ if __name__ == "__main__" and len(sys.argv) > 1:
 elif __name__ == "__main__":
     with multiprocessing.get_context("fork").Pool(1) as pool:  # whose worker is killed
         pool.apply(work, ["fork"])
-    subprocess.run([sys.executable, __file__, "subprocess"], env={"RANK": "1"}, check=True)
+    bare = {"RANK": "1", "LD_PRELOAD": os.environ.get("LD_PRELOAD", "")}  # see tools/matrix.py
+    subprocess.run([sys.executable, __file__, "subprocess"], env=bare, check=True)
     os.environ["PYTHONPATH"] = os.path.abspath("custom")
     torch.multiprocessing.spawn(work)
     server = multiprocessing.get_context("forkserver").Process(target=work, args=["forkserver"])
