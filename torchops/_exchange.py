@@ -6,7 +6,7 @@ completes an all-reduce. No range has to be agreed, so nothing here waits for a 
 
 import functools
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -26,7 +26,7 @@ class Exchange:
 
     def __init__(self, terms: Tensor, group: Any, reduce: Any) -> None:
         self._terms, self._reduce = terms, reduce
-        self._group: Any = group or dist.group.WORLD
+        self._group = cast("dist.ProcessGroup", group or dist.group.WORLD)
         self._ranks, count = self._group.size(), terms.numel()
         self._width = -(-count // self._ranks)
         # The last slices may be shorter, or empty.
