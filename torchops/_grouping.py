@@ -1,18 +1,17 @@
 """An index that is grouped once and used many times."""
 
 import copy
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _grouping_state
+from ._compat.modules import Conversion, move_with_holders
+from ._compat.optional import optional_feature
 from ._compat.serialization import is_loading_without_data
 
 __all__ = ["Grouping"]
-
-_MODULE_ATTRIBUTES = frozenset(vars(torch.nn.Module()))
 
 
 def softmax_in_groups(src: Tensor, groups: list[Tensor]) -> Tensor:
@@ -34,7 +33,7 @@ def _tensors_of(gather: object, method: str) -> list[Tensor]:
     return gather._tensors
 
 
-class Grouping(torch.nn.Module):
+class Grouping:
     """The updates of a fixed 1-D ``index``, such as a graph's edges, grouped by slot.
 
     Update ``u`` belongs to group ``index[u]``, one of ``size``. The grouping keeps its own copy,
@@ -42,13 +41,10 @@ class Grouping(torch.nn.Module):
     range raises ``IndexError``: at once on the CPU, and without waiting on CUDA, where results
     that depend on it are NaN.
 
-    It is a module so that it moves with the module that holds it. It has no parameters or buffers.
+    As an attribute of a module it moves with that module, as a buffer does.
     """
 
-    __jit_unused_properties__: ClassVar = ["size", "count", "device", "index"]
-
     def __init__(self, index: Tensor, size: int) -> None:
-        super().__init__()
         self._tensors: list[Tensor] = torch.ops.detops._group_index(index, size)
 
     @classmethod
@@ -58,7 +54,6 @@ class Grouping(torch.nn.Module):
         The offsets must run from 0 to ``count`` without decreasing; any others are a bad index.
         """
         grouping = cls.__new__(cls)
-        super(Grouping, grouping).__init__()
         grouping._tensors = torch.ops.detops._group_offsets(
             offsets, count, False, "Grouping.from_offsets"
         )
@@ -81,7 +76,13 @@ class Grouping(torch.nn.Module):
     @property
     def index(self) -> Tensor:
         """The group of each update, as a new int64 tensor."""
-        return self._tensors[1].to(torch.int64, copy=True)
+        own = self.__dict__.get("index")
+        return self._tensors[1].to(torch.int64, copy=True) if own is None else own
+
+    @index.setter
+    def index(self, value: Tensor) -> None:
+        # Programs from before this property keep an attribute of their own under its name.
+        self.__dict__["index"] = value
 
     def reduce(
         self,
@@ -149,33 +150,21 @@ class Grouping(torch.nn.Module):
             own, other, attention, self._tensors, sources, negative_slope, dtype
         )
 
-    def forward(self, passing: Tensor) -> Tensor:
-        """Changes nothing, for a holder that calls each of its modules, as ``Sequential`` does."""
-        return passing
-
     def to(self, *args: Any, **kwargs: Any) -> "Grouping":
         """Return this grouping on another device. Like a tensor's ``to``, it changes nothing."""
-        return torch.nn.Module.to(copy.copy(self), *args, **kwargs)
+        return _moved(self, lambda tensor: tensor.to(*args, **kwargs))
 
     def cpu(self) -> "Grouping":
         return self.to("cpu")
 
     def cuda(self, device: int | torch.device | None = None) -> "Grouping":
-        return torch.nn.Module.cuda(copy.copy(self), device)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Grouping":
-        # Only the device is taken from `fn`: `to_empty` and `type` would spoil the arrays.
-        if not self._tensors[0].is_meta:
-            device = fn(self._tensors[0].new_empty(0)).device
-            self._tensors = [tensor.to(device) for tensor in self._tensors]
-        return self
+        return _moved(self, lambda tensor: tensor.cuda(device))
 
     def __getstate__(self) -> dict[str, Any]:
         stored = _grouping_state.state_of(self._tensors)
-        return {k: v for k, v in vars(self).items() if k not in _MODULE_ATTRIBUTES} | stored
+        return vars(self) | stored
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__init__()
         vars(self).update({k: v for k, v in state.items() if k not in _grouping_state.KEYS})
         if is_loading_without_data():
             self._unchecked_state = state
@@ -187,7 +176,7 @@ class Grouping(torch.nn.Module):
             self._tensors = _grouping_state.checked_tensors(self._unchecked_state)
             del self._unchecked_state
             return self._tensors
-        return super().__getattr__(name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     # Copies need no check, which would wait for the GPU.
 
@@ -205,4 +194,18 @@ class Grouping(torch.nn.Module):
         return f"Grouping(count={self.count}, size={self.size}, device='{self.device}')"
 
 
+def _moved(grouping: Grouping, convert: Conversion) -> Grouping:
+    if grouping.device.type == "meta":  # It has no values to move.
+        return grouping
+    # Only the device is taken from `convert`: `to_empty` and `type` would spoil the arrays.
+    device = convert(grouping._tensors[0].new_empty(0)).device
+    if device == grouping.device:
+        return grouping
+    twin = copy.copy(grouping)
+    twin._tensors = [tensor.to(device) for tensor in grouping._tensors]
+    return twin
+
+
 torch.serialization.add_safe_globals([Grouping])
+with optional_feature("moving a Grouping with the module that holds it"):
+    move_with_holders(Grouping, _moved)

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -66,10 +67,48 @@ def test_it_moves_with_a_model_and_adds_no_state(device):
     assert model.to("meta").grouping.device.type == "meta"
 
 
-def test_a_sequential_that_holds_one_runs_as_without_it():
-    model = torch.nn.Sequential(torch.nn.ReLU())
-    model.grouping = make("index")
+def test_moving_one_holder_leaves_another():
+    first, second = Model(), Model()
+    second.grouping = first.grouping
+    assert first.double().grouping is second.grouping
+    torch.nn.Sequential(first).to("meta")
+    assert (first.grouping.device.type, second.grouping.device.type) == ("meta", "cpu")
+
+
+def test_it_is_a_plain_attribute_of_its_holder():
+    class Chain(torch.nn.Sequential):
+        def __init__(self):
+            self.grouping = make("index")
+            super().__init__(torch.nn.ReLU())
+
+    model = Chain()
+    model.other = make("offsets")
+    assert [type(child) for child in model.children()] == [torch.nn.ReLU]
     assert model(torch.tensor([-1.0, 2.0])).tolist() == [0, 2]
+    model.other = (model.other, model.grouping)
+    assert model.to("meta").grouping.device.type == "meta"
+
+
+def test_a_program_may_keep_its_own_index_on_one():
+    class Edges(Grouping):
+        def __init__(self, index):
+            self.index = index
+            super().__init__(index, 6)
+
+    index = torch.tensor(INDEX, dtype=torch.int32)
+    assert Edges(index).index is index
+    state = make("index").__getstate__()
+    assert from_state({"_tensors": state["_tensors"], "index": index}).index is index
+
+
+def test_a_model_without_one_moves_as_ever():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2))
+    trainer = type("Trainer", (), {})()
+    model.trainer = weakref.proxy(trainer)
+    del trainer
+    assert model.to_empty(device="meta", recurse=False)[0].weight.device.type == "cpu"
+    assert model.double() is model
+    assert model[0].weight.dtype == torch.float64
 
 
 @needs_torchscript
