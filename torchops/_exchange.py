@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
+from ._compat.runtime import all_gather_single
 from ._reduce import reduce_axis
 
 
@@ -64,7 +65,7 @@ class Exchange:
         """The result, which may have overwritten the terms."""
         self.send()
         gathered, own, result = self.prepare_gather()
-        dist.all_gather_into_tensor(gathered, own, self._group)
+        all_gather_single(gathered, own, self._group)
         return result
 
 

@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -120,6 +121,17 @@ def test_all_reduce(ranks):
         exact = dtype.is_floating_point or dtype.is_complex
         expected = column_sums(x) if exact else x.sum(0).to(dtype)
         assert_all_equal(ranks.run(distributed.all_reduce, [(own,) for own in x]), expected)
+
+
+def reduced_with_warnings_as_errors(tensor, group):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return distributed.all_reduce(tensor, group)
+
+
+def test_all_reduce_calls_nothing_deprecated(three):
+    results = three.run(reduced_with_warnings_as_errors, [(torch.ones(4),)] * 3)
+    assert_all_equal(results, torch.full((4,), 3.0))
 
 
 def reduced_in_place(tensor, group):

@@ -26,6 +26,12 @@ def is_func_or_forward_mode_active() -> bool:
     )
 
 
+def all_gather_single(gathered: torch.Tensor, own: torch.Tensor, group: Any) -> None:
+    """Its older name warns in the releases that have this one."""
+    dist = torch.distributed
+    (getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor)(gathered, own, group)
+
+
 def overloads_of(namespace: str) -> list[Any]:
     """Every operator of a library that has no named overloads. ``torch.ops`` cannot list them."""
     names = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
