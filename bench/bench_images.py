@@ -94,7 +94,6 @@ def test_image_backward(compare, call_in, device, name):
         default=call_in(contextlib.nullcontext, call),
         floor_bytes=x.nbytes + grad.nbytes,
         required=workload.required,
-        required_on_cpu=None,  # The targets are for a GPU, where PyTorch uses atomics.
     )
     row.require("scratch bytes", row.scratch["torchops"], at_most=MAX_SCRATCH)
 

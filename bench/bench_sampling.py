@@ -69,7 +69,6 @@ def test_grid_sample(compare, call_in, device, name):
         peers={"one pixel": call_in(torchops.patch, lambda: backward(one_pixel))},
         floor_bytes=inputs + x.nbytes + grid.nbytes,
         required=required,
-        required_on_cpu=None,
     )
     row.require("one pixel over spread", row.peers["one pixel"] / row.ours, at_most=3)
     if device == "cuda":

@@ -75,11 +75,22 @@ def test_images_of_one_or_two_pixels_a_side(device, dims, mode):
         check_exact(device, *operands(dims, torch.float32, sizes=(1, 2, 1)), mode, padding, align)
 
 
+@every_shape
+@pytest.mark.parametrize("channels", [4, 5])
+def test_long_rows_are_exact(device, dims, mode, channels):
+    """The CPU takes 32 pixels of a row at a time, point by point if they have up to 4 channels."""
+    for padding, points in zip(PADDINGS, [2, 60, 60], strict=True):
+        gradient, x, grid = operands(dims, torch.float32, 1, channels, points, sizes=(2, 3, 128))
+        grid[..., 0, :, 0] = torch.randint(-8, 9, (points // 2,)) / 256 - 0.5  # near pixel 32
+        check_exact(device, gradient, x, grid, mode, padding, False)
+
+
 @every_float
 @pytest.mark.parametrize("kind", DATA_KINDS)
-def test_hard_sums_are_exact(device, dtype, kind):
+@pytest.mark.parametrize("channels", [2, 5])
+def test_hard_sums_are_exact(device, dtype, kind, channels):
     for (dims, mode), points in zip(SHAPES[:4], [40, 300, 12, 20], strict=True):
-        arguments = operands(dims, dtype, 1, 5, points, kind, sizes=(2, 2, 3))
+        arguments = operands(dims, dtype, 1, channels, points, kind, sizes=(2, 2, 3))
         check_exact(device, *arguments, mode, "border", False)
 
 

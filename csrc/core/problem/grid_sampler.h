@@ -135,7 +135,9 @@ class GridSampler {
     return pixel;
   }
 
-  TORCHOPS_INLINE Neighbours<kRuns> neighbours_of(const Pixel& pixel, const Cells& cells) const {
+  // Of `width` pixels in one row, from `pixel` on.
+  TORCHOPS_INLINE Neighbours<kRuns> neighbours_of(const Pixel& pixel, const Cells& cells,
+                                                  int width = 1) const {
     const int reach = problem.reach();
     Neighbours<kRuns> found;
     int count = 0;
@@ -149,13 +151,18 @@ class GridSampler {
         const int last = pixel.image * problem.pixels + pixel.number -
                          (back * problem.sizes[1] + up) * problem.sizes[0];
         begin = cells.bounds[last - lesser(reach - 1, pixel.at[0])];
-        end = cells.bounds[last + 1];
+        end = cells.bounds[last + width];
       }
       found.shifts[run] = begin - count;
       count += end - begin;
       found.ends[run] = count;
     }
     return found;
+  }
+
+  // The point reads no pixel but in this column and the problem.reach() - 1 after it.
+  TORCHOPS_INLINE int first_column(const Point& point) const {
+    return taps_of(point, 0).first_pixel(problem.sizes[0]);
   }
 
   // False if the point does not read the pixel.

@@ -48,6 +48,48 @@ void sort_by_cell(const GridSampleProblem& problem, const int* keys, sample::Cel
   for_each_point([&](int point, int& cursor) { cells.points[cursor++] = point; });
 }
 
+// With few channels, finding a pixel's terms costs more than adding them. So this takes each point
+// once for `count` pixels of a row. False if an interval does not prove a result.
+template <typename Sampler, typename T = typename Sampler::T>
+TORCHOPS_INLINE bool try_sum_narrow_run(const Sampler& sampler, sample::Cells cells,
+                                        typename Sampler::Pixel first, int count, T* out) {
+  const GridSampleProblem& problem = sampler.problem;
+  using Run = Lanes<SumLane<T>>;
+  constexpr int kLanes = kPixelsPerRun * kSampleVector;
+  double words[Run::kWords * kLanes] = {};
+  const Run sums{words, kLanes};
+  const auto neighbours = sampler.neighbours_of(first, cells, count);
+  for (int i = 0; i < neighbours.count(); ++i) {
+    const int number = neighbours.point(cells, i);
+    const auto point = sampler.point_at(first.image, number);
+    typename Sampler::Real gradients[kSampleVector];
+    for (int c = 0; c < kSampleVector; ++c) {
+      gradients[c] = c < problem.channels ? sampler.gradient_at(first.image, c, number) : 0;
+    }
+    auto pixel = first;
+    pixel.at[0] = sampler.first_column(point);
+    for (int tap = 0; tap < Sampler::kTaps / Sampler::kRuns; ++tap, ++pixel.at[0]) {
+      const int place = pixel.at[0] - first.at[0];
+      typename Sampler::Real weight;
+      if (place < 0 || place >= count || !sampler.weight_of(point, pixel, weight)) continue;
+      TORCHOPS_INDEPENDENT
+      for (int c = 0; c < kSampleVector; ++c) {
+        SumLane<T> lane = sums.load(place * kSampleVector + c);
+        lane.add_real(weight * gradients[c]);
+        sums.store(place * kSampleVector + c, lane);
+      }
+    }
+  }
+  bool is_proved = true;
+  for (int64_t c = 0; c < problem.channels; ++c) {
+    for (int64_t place = 0; place < count; ++place) {
+      is_proved &=
+          sums.load(place * kSampleVector + c).bounded().try_round(out[c * problem.pixels + place]);
+    }
+  }
+  return is_proved;
+}
+
 // `pixels` are counted over all images.
 template <typename Sampler>
 TORCHOPS_VECTORIZED void sum_pixels(const Sampler& sampler, sample::Cells cells, Range pixels,
@@ -68,9 +110,15 @@ TORCHOPS_VECTORIZED void sum_pixels(const Sampler& sampler, sample::Cells cells,
             visit(sample::address_in<T>(problem.gradient, pixel.image, 0, point), weight);
           });
     };
-    sums.sum_run(count, for_each_term,
-                 static_cast<T*>(out.data) + first.image * out.image_stride + first.number,
-                 problem.pixels);
+    T* const target = static_cast<T*>(out.data) + first.image * out.image_stride + first.number;
+    if (sampler.neighbours_of(first, cells, count).count() == 0) {  // as beside a crop
+      for (int64_t c = 0; c < problem.channels; ++c) {
+        std::fill_n(target + c * problem.pixels, count, T{});
+      }
+    } else if (problem.channels > kSampleVector ||
+               !try_sum_narrow_run(sampler, cells, first, count, target)) {
+      sums.sum_run(count, for_each_term, target, problem.pixels);
+    }
     cell += count;
   }
 }
