@@ -19,9 +19,8 @@ def test_everyday(compare, call_in, device, scaled, name):
         check=call_in(contextlib.nullcontext, call.check),
         default=call_in(contextlib.nullcontext, call.run),
         required=TABLE[name][1] if name in TABLE else ANY_OTHER_CALL,
-        required_on_cpu=None,
     )
 
 
 def test_everyday_mean(require_mean):
-    require_mean("everyday", count=len(MIX), at_least=1.2)
+    require_mean("everyday", count=len(MIX), at_least=1.2, at_least_on_cpu=0.7)

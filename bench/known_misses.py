@@ -34,6 +34,10 @@ KNOWN_MISSES = {
     ("cpu", "growth", "scalar-zipf", "time over a tenth's"): 18.0,
     ("cpu", "growth", "scalar-1m", "time over a tenth's"): 18.4,
     ("cpu", "growth", "gnn-uniform", "time over a tenth's"): 12.1,
+    # On two cores of an AMD EPYC
+    ("cpu", "everyday", "bags", "speedup"): 0.19,
+    ("cpu", "everyday", "bags-weighted", "speedup"): 0.15,
+    ("cpu", "everyday", "csr-mv", "speedup"): 0.24,
 }
 
 

@@ -183,7 +183,7 @@ def measure_everyday(draw, options):
     del result
 
     contenders = {"auto": contender(call.run, torchops.patch, options.budget_ms)}
-    families = ["scatter", "assign"] if options.device == "cuda" else ["scatter"]
+    families = ["scatter", "assign"]
     for strategy in (name for family in families for name in strategies(family, options.device)):
         if strategy in NEVER_CHOSEN:
             continue

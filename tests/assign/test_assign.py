@@ -20,7 +20,8 @@ DTYPES = [torch.int8, torch.bfloat16, torch.float32, torch.int64, torch.complex1
 
 def routes(names):
     forced = [pytest.param("cuda", name, marks=pytest.mark.cuda) for name in ["", *names]]
-    return pytest.mark.parametrize(("device", "strategy"), [("cpu", ""), *forced])
+    on_cpu = [("cpu", name) for name in ["", *strategies("assign", "cpu")]]
+    return pytest.mark.parametrize(("device", "strategy"), on_cpu + forced)
 
 
 @pytest.fixture(autouse=True)
@@ -160,6 +161,42 @@ def test_a_source_inside_the_target_is_read_first(device):
     index = torch.randperm(5_000, device=device)
     expected = memory[::2].scatter(0, index, memory[::2].clone())
     assert_same_bytes(memory[::2].scatter_(0, index, memory[::2]), expected)
+
+
+@pytest.mark.parametrize("count", [512, 513, 1_300])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_cpu_threads_divide_slices_or_columns(count, threads):
+    target, index = make_data((5, 40, 7, 2), torch.float32), make_index((count,), 40)
+    source = make_data((5, count, 7, 2), torch.float32)
+    full = make_index(source.shape, 40)
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with must_run("assign_in_order"):
+            copied, scattered = target.index_copy(1, index, source), target.scatter(1, full, source)
+    finally:
+        torch.set_num_threads(before)
+    assert_same_bytes(copied, assigned(target, lambda x: x.index_select(1, index), source))
+    assert_same_bytes(scattered, assigned(target, lambda x: x.gather(1, full), source))
+
+
+@pytest.mark.parametrize(("width", "is_in_order"), [(63, True), (64, False)])
+def test_the_cpu_writes_rows_under_a_cache_line_in_order(width, is_in_order):
+    target, new = (torch.ones(rows, width, dtype=torch.int8) for rows in (90, 200))
+    index = make_index((200, 1), 90).expand_as(new)
+    plan = torchops.explain("det_scatter_", target, 0, index, new, "set")
+    assert (plan.strategy == "assign_in_order", plan.scratch_bytes == 0) == (is_in_order,) * 2
+
+
+@pytest.mark.parametrize("bad", [-51, 50, 2**32 + 1, -(2**63)])
+@pytest.mark.parametrize("place", [0, 39_998])
+def test_the_cpu_names_the_first_bad_index_and_writes_nothing(bad, place):
+    target, columns = torch.ones(4, 50), make_index((40_000,), 50)
+    columns[place], columns[-1] = bad, 99
+    message = rf"index {bad} at position {place} is out of range \[-50, 50\)"
+    with pytest.raises(IndexError, match=message), must_run("assign_in_order"):
+        target[columns.remainder(4), columns] = torch.zeros(40_000)
+    assert target.eq(1).all()
 
 
 @pytest.mark.cuda

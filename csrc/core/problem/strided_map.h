@@ -18,6 +18,19 @@ class StridedMap {
     return offset;
   }
 
+  // Calls visit(number, offset) for [begin, end), which is not empty. Divides only at a jump.
+  template <typename Visitor>
+  TORCHOPS_INLINE void for_each(int64_t begin, int64_t end, Visitor&& visit) const {
+    const int64_t run = count_ > 0 ? first_period_ : end;
+    const int64_t stride = stride_;
+    for (int64_t jump = begin - begin % run + run; begin < end; jump += run) {
+      int64_t offset = (*this)(static_cast<uint32_t>(begin));
+      for (const int64_t stop = lesser(jump, end); begin < stop; ++begin, offset += stride) {
+        visit(begin, offset);
+      }
+    }
+  }
+
  private:
   static constexpr int kMaxJumps = 3;
 
@@ -32,6 +45,7 @@ class StridedMap {
 
   int64_t stride_ = 0;
   int count_ = 0;
+  uint32_t first_period_ = 0;
   Jump jumps_[kMaxJumps];
 };
 
@@ -47,6 +61,7 @@ class StridedMap::Builder {
       map_->stride_ = stride;
     } else if (stride != continuation_) {
       if (map_->count_ == kMaxJumps) return false;
+      if (map_->count_ == 0) map_->first_period_ = static_cast<uint32_t>(elements_);
       map_->jumps_[map_->count_++] = {Divisor(elements_), stride - continuation_};
     }
     elements_ *= size;

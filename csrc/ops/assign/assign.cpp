@@ -2,10 +2,13 @@
 
 #include <ATen/Dispatch_v2.h>
 
+#include "cpu/assign/assign.h"
+#include "cpu/common/runtime.h"
 #include "cuda/assign/plan.h"
 #include "ops/assign/fold.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/dtype.h"
+#include "ops/runtime/index_error.h"
 #include "ops/runtime/int_arrays.h"
 #include "ops/runtime/routing.h"
 #include "ops/scatter/checks.h"
@@ -18,7 +21,7 @@ bool has_plain_elements(const at::Tensor& tensor) {
 }
 
 bool is_assignable(const at::Tensor& out) {
-  return out.is_cuda() && out.dim() > 0 && has_plain_elements(out);
+  return (out.is_cuda() || out.is_cpu()) && out.dim() > 0 && has_plain_elements(out);
 }
 
 // The stride of `tensor` along the dim that is `from_end` before the end of a shape to which it
@@ -67,6 +70,21 @@ class Assignment {
     problem_.in_place = self.const_data_ptr() == problem_.target &&
                         self.strides() == out_->strides() && has_plain_elements(self);
     if (!fold_assignment(dims, problem_)) return false;
+    return out_->is_cpu() ? run_on_cpu(self, independent_slices(dims)) : run_on_cuda(self);
+  }
+
+ private:
+  bool run_on_cpu(const at::Tensor& self, int64_t slices) {
+    const auto plan = cpu::plan_assign(problem_, slices, cpu::thread_count(), forced_strategy());
+    if (!plan) return false;
+    if (explain_only(plan->summary)) return true;
+    if (const auto fault = cpu::check_indices(problem_)) raise_index_error(*fault);
+    if (!problem_.in_place) out_->copy_(*apart_from(*out_, self));
+    cpu::assign(problem_, *plan);
+    return true;
+  }
+
+  bool run_on_cuda([[maybe_unused]] const at::Tensor& self) {
     CudaCall call(out_->device());
     if constexpr (kWithCuda) {
       const auto plan = plan_assign(problem_, call.context().limits, forced_strategy());
@@ -85,7 +103,6 @@ class Assignment {
     return true;
   }
 
- private:
   const at::Tensor* out_;
   std::array<c10::MaybeOwned<at::Tensor>, AssignProblem::kMaxIndices> indices_;
   c10::MaybeOwned<at::Tensor> source_;
@@ -154,7 +171,7 @@ bool try_assign_indexed(const at::Tensor& out, const at::Tensor& self, const Ind
   }
   dims.insert(dims.begin() + indexed.sliced_dims_before(), broadcast.begin(), broadcast.end());
 
-  if (values.is_cpu()) {
+  if (values.is_cpu() && values.numel() == 1) {
     assignment.set_value(values.const_data_ptr());
   } else {
     const at::Tensor& source = assignment.set_source(values);

@@ -1,9 +1,10 @@
-// Assignments on CUDA, straight from the caller's tensors with any strides. The last update wins.
+// Assignments, straight from the caller's tensors with any strides. The last update wins.
 //
 // The arguments have been checked and `dim` is wrapped. `out` has the shape of `self`, and may
 // share memory with any input. Each function returns false, having done nothing, for a call that it
-// leaves to the scatter strategies: on the CPU, empty, with a lazy conjugate or negation, beyond
-// the limits of an AssignProblem, without room for scratch, or with one of those strategies forced.
+// leaves to the scatter strategies: empty, with a lazy conjugate or negation, beyond the limits of
+// an AssignProblem, without room for scratch, with wide rows on the CPU, or with one of those
+// strategies forced.
 #pragma once
 
 #include "ops/scatter/index_selection.h"

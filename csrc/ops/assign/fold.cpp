@@ -93,6 +93,15 @@ bool fold_assigned_index(const AssignedDims& rows, int k, AssignIndex& index) {
 
 }  // namespace
 
+int64_t independent_slices(const AssignedDims& dims) {
+  int64_t slices = 1;
+  for (const AssignedDim& dim : dims) {
+    if (dim.size > 1 && dim.target_stride == 0) break;
+    if (!is_assigned_column(dim)) slices *= dim.size;
+  }
+  return slices;
+}
+
 bool fold_assignment(const AssignedDims& dims, AssignProblem& problem) {
   const int64_t element = size_of(problem.dtype);
   if ((std::bit_cast<intptr_t>(problem.target) | std::bit_cast<intptr_t>(problem.source)) %

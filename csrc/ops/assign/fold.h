@@ -22,4 +22,7 @@ using AssignedDims = c10::SmallVector<AssignedDim, 8>;
 // large, or its strides too irregular.
 bool fold_assignment(const AssignedDims& dims, AssignProblem& problem);
 
+// Into how many equal runs the updates fall that can share no key, as the rows of a batch do.
+int64_t independent_slices(const AssignedDims& dims);
+
 }  // namespace torchops::ops

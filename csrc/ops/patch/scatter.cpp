@@ -78,7 +78,7 @@ Results serve_scatter_value(const Call& call) {
   const ScatterOptions options{"scatter", ScatterReduce::Set};
   const at::Tensor& self = call.tensor(0);
   const at::Tensor& index = call.tensor(2);
-  if (!self.is_cuda() || index.device() != self.device()) {
+  if (index.device() != self.device()) {
     return scatter_elements(call, value_as_source(call), options);
   }
   const at::Tensor out = output_for(options.op, self, call.out(), {index});

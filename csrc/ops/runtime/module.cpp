@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "core/problem/deposit_plan.h"
+#include "cpu/assign/assign.h"
 #include "cpu/reduce/strategies.h"
 #include "cpu/scatter/scatter.h"
 #include "cuda/assign/plan.h"
@@ -34,6 +35,7 @@ PYBIND11_MODULE(_C, module) {
     };
     add("scatter", "cpu", cpu::scatter_strategies());
     add("scatter", "cuda", scatter_strategies());
+    add("assign", "cpu", cpu::assign_strategies());
     add("assign", "cuda", assign_strategies());
     add("reduce", "cpu", cpu::reduce_strategies());
     add("reduce", "cuda", reduce_strategies());

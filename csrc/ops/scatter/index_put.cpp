@@ -327,7 +327,7 @@ at::Tensor index_put_out(const char* op, const at::Tensor& self, const OptionalI
   at::assert_no_overlap(result, values);
   for (const auto& entry : dims.entries) at::assert_no_overlap(result, entry.index);
   dims.resolve_masks(self.device());
-  if (!accumulate && self.is_cuda()) {
+  if (!accumulate) {
     check_values_broadcast(op, values, dims.selected_sizes(self));
     if (try_assign_indexed(result, self, dims, values)) return result;
   }
