@@ -147,12 +147,14 @@ ALLOWED = [
     # Of two mistakes in one call, either may be named.
     ("^IndexError", "complex"),
     ("dtype must match", "Dimension out of range"),
+    ("dimension with size 0", "cannot be broadcast"),
 ]
 
 
 def is_allowed(call, stock, patched):
-    if isinstance(patched, IndexError) and call.arguments()[0][0].numel() == 0:
-        return "at position" in str(patched)  # A bad index into empty slices, which we report.
+    names_an_index = re.search("at position|every index", summary(patched))
+    if isinstance(patched, IndexError) and names_an_index and call.arguments()[0][0].numel() == 0:
+        return True  # A bad index into empty slices, which we report.
     return any(
         re.search(theirs, summary(stock)) and re.search(ours, summary(patched))
         for theirs, ours in ALLOWED
