@@ -139,8 +139,8 @@ def test_one_value(device, strategy, dtype):
         target, rows = target.to(device), rows.to(device)
         with must_run(strategy):
             assert_same_bytes(target.scatter(0, rows[:, None].expand(-1, width), value), expected)
-        with must_run(strategy):
-            target[rows] = value
+        with must_run(strategy):  # torch 2.16 takes `target[rows] = value` to index_fill_.
+            target.index_put_((rows,), torch.tensor(value, dtype=dtype))
         assert_same_bytes(target, expected)
 
 
