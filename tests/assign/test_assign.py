@@ -8,6 +8,7 @@ from exact import assert_same_bytes, make_data, raises_index_error
 from forcing import must_run
 from hypothesis import given
 from hypothesis import strategies as st
+from rounding_edges import threads
 from scatter_reference import make_index
 
 import torchops
@@ -164,18 +165,13 @@ def test_a_source_inside_the_target_is_read_first(device):
 
 
 @pytest.mark.parametrize("count", [512, 513, 1_300])
-@pytest.mark.parametrize("threads", [1, 3])
-def test_cpu_threads_divide_slices_or_columns(count, threads):
+@pytest.mark.parametrize("workers", [1, 3])
+def test_cpu_threads_divide_slices_or_columns(count, workers):
     target, index = make_data((5, 40, 7, 2), torch.float32), make_index((count,), 40)
     source = make_data((5, count, 7, 2), torch.float32)
     full = make_index(source.shape, 40)
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with must_run("assign_in_order"):
-            copied, scattered = target.index_copy(1, index, source), target.scatter(1, full, source)
-    finally:
-        torch.set_num_threads(before)
+    with threads(workers), must_run("assign_in_order"):
+        copied, scattered = target.index_copy(1, index, source), target.scatter(1, full, source)
     assert_same_bytes(copied, assigned(target, lambda x: x.index_select(1, index), source))
     assert_same_bytes(scattered, assigned(target, lambda x: x.gather(1, full), source))
 
