@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import torch
+from rounding_edges import threads
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -129,14 +130,10 @@ def test_all_64_bits_of_the_seed_count(device):
 
 
 def test_thread_count_does_not_matter():
-    threads = torch.get_num_threads()
-    try:
-        results = []
-        for count in (1, 3):
-            torch.set_num_threads(count)
+    results = []
+    for count in (1, 3):
+        with threads(count):
             results.append(seeded(100_001, 2, "cpu"))
-    finally:
-        torch.set_num_threads(threads)
     assert torch.equal(*results)
 
 

@@ -21,7 +21,7 @@ from reduce_reference import (
     run,
     unprovable,
 )
-from rounding_edges import tie_case
+from rounding_edges import threads, tie_case
 
 import torchops
 from torchops._routing import force_strategy
@@ -399,15 +399,11 @@ def test_subnormals_count_when_the_thread_flushes_them():
     assert 1.0 + float("1e-20") == 1.0  # and the thread rounds to nearest again
 
 
-@pytest.mark.parametrize("threads", [1, 2, 5])
-def test_any_number_of_threads(threads):
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_any_number_of_threads(count):
     x = unprovable(3, 60_001, torch.float32)
     expected = x[:, 30_000].clone()
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
+    with threads(count):
         for view, dim in ((x, 1), (x.T.contiguous(), 0)):
             assert_same_bytes(torchops.reduce_axis(view, dim), expected)
             assert torch.equal(torchops.argreduce(view, dim).indices, x.argmax(1))
-    finally:
-        torch.set_num_threads(before)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 import torch
 from exact import COMPLEX, DATA_KINDS, FLOATS, INTEGERS, assert_same_bytes, make_data
+from rounding_edges import threads
 from scatter_reference import REDUCES, make_index, reference_scatter, routes
 
 import torchops
@@ -243,16 +244,12 @@ def test_full_bins_agree_with_the_sort(length, width, slots, pattern):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("reduce", ["sum", "prod"])
 def test_thread_count_changes_no_bit(dtype, reduce):
-    threads = torch.get_num_threads()
     shapes = [
         Shape(100_003, 1, 10),
         Shape(60_001, 3, 5_000, "skewed"),
         Shape(3_001, 64, 2, "equal"),
     ]
     cases = [Case(shape, "normal", True, False, torch.int64) for shape in shapes]
-    try:
-        for count in (1, 2, 5):
-            torch.set_num_threads(count)
+    for count in (1, 2, 5):
+        with threads(count):
             check_cases(cases, "cpu", "", dtype, reduce, by_exact_strategy)
-    finally:
-        torch.set_num_threads(threads)

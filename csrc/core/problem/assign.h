@@ -2,6 +2,7 @@
 // replaces the target row key(u). Where updates share a key, the last one wins.
 #pragma once
 
+#include "core/problem/index_fault.h"
 #include "core/problem/scatter.h"
 #include "core/problem/strided_map.h"
 
@@ -45,6 +46,21 @@ struct AssignProblem {
 
   int index_count = 0;
   AssignIndex indices[kMaxIndices];
+
+  TORCHOPS_INLINE int64_t lowest_value(const AssignIndex& index) const {
+    return wraps_negative ? -index.slots : 0;
+  }
+
+  // Of the first index whose value for this update is bad. There must be one.
+  TORCHOPS_INLINE IndexFault fault_of(uint32_t update) const {
+    for (int k = 0;; ++k) {
+      const AssignIndex& index = indices[k];
+      const int64_t value = index.values[index.offset_of_update(update)];
+      const int64_t lowest = lowest_value(index);
+      if (value >= lowest && value < index.slots && k + 1 < index_count) continue;
+      return {op, FaultKind::Index, value, index.position_of_update(update), lowest, index.slots};
+    }
+  }
 };
 
 }  // namespace torchops

@@ -31,15 +31,11 @@ TORCHOPS_INLINE void for_each_value(const AssignIndex& index, Range updates, Vis
   read(static_cast<const int32_t*>(index.values.data));
 }
 
-int64_t lowest_value(const AssignProblem& problem, const AssignIndex& index) {
-  return problem.wraps_negative ? -index.slots : 0;
-}
-
 // `updates.end` if there is none.
 int64_t first_bad_update(const AssignProblem& problem, Range updates) {
   int64_t first = updates.end;
   for (int k = 0; k < problem.index_count; ++k) {
-    const int64_t lowest = lowest_value(problem, problem.indices[k]);
+    const int64_t lowest = problem.lowest_value(problem.indices[k]);
     const int64_t limit = problem.indices[k].slots;
     for_each_value(problem.indices[k], updates, [&](int64_t update, int64_t value) {
       if (value < lowest || value >= limit) [[unlikely]] {
@@ -74,7 +70,7 @@ TORCHOPS_VECTORIZED void locate(const AssignProblem& problem, Range block, Place
 template <int kUnitBytes>
 void write_columns(const AssignProblem& problem, const Places& places, int64_t count,
                    Range columns) {
-  // Without a source, all its offsets are 0.
+  // Without a source, an update's offset is 0, but a column's need not be.
   const char* const source =
       problem.source != nullptr ? problem.source : reinterpret_cast<const char*>(problem.value);
   for (auto column = static_cast<uint32_t>(columns.begin); column < columns.end; ++column) {
@@ -139,16 +135,9 @@ std::optional<IndexFault> check_indices(const AssignProblem& problem) {
     const int64_t first = first_bad_update(problem, share);
     firsts[worker] = first < share.end ? first : problem.updates;
   });
-  const auto update = static_cast<uint32_t>(std::ranges::min(firsts));
-  for (int k = 0; update < problem.updates && k < problem.index_count; ++k) {
-    const AssignIndex& index = problem.indices[k];
-    const int64_t value = index.values[index.offset_of_update(update)];
-    const int64_t lowest = lowest_value(problem, index);
-    if (value >= lowest && value < index.slots) continue;
-    return IndexFault{problem.op, FaultKind::Index, value, index.position_of_update(update),
-                      lowest,     index.slots};
-  }
-  return std::nullopt;
+  const int64_t first = std::ranges::min(firsts);
+  if (first == problem.updates) return std::nullopt;
+  return problem.fault_of(static_cast<uint32_t>(first));
 }
 
 void assign(const AssignProblem& problem, const AssignPlan& plan) {

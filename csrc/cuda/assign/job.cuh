@@ -93,15 +93,7 @@ __device__ __forceinline__ uint32_t first_in_block(uint32_t update) {
 // target with NaN or zeros.
 inline __device__ __noinline__ void abandon(const AssignJob& job, uint32_t update) {
   const int64_t thread = blockIdx.x * kAssignThreads + threadIdx.x;
-  for (int k = 0; thread == 0 && k < job.index_count; ++k) {
-    const AssignIndex& index = job.indices[k];
-    const int64_t value = index.values[index.offset_of_update(update)];
-    const int64_t lowest = job.wraps_negative ? -index.slots : 0;
-    if (value >= lowest && value < index.slots) continue;
-    report_fault(job.fault, {job.op, FaultKind::Index, value, index.position_of_update(update),
-                             lowest, index.slots});
-    break;
-  }
+  if (thread == 0) report_fault(job.fault, job.fault_of(update));
   if (job.in_place) return;
   for (int64_t i = thread; i < job.keys * job.columns; i += gridDim.x * kAssignThreads) {
     const int64_t key = job.by_columns.divide(i);
