@@ -6,6 +6,24 @@
 
 namespace torchops {
 
+TORCHOPS_INLINE int64_t offset_before(IntArray offsets, int64_t position) {
+  return position == 0 ? 0 : offsets[position - 1];
+}
+
+// Whether the offset decreases or leaves [0, updates]. After an offset that is out of range itself,
+// that one is the fault.
+TORCHOPS_INLINE bool is_bad_offset(IntArray offsets, int64_t position, int64_t updates) {
+  const int64_t previous = offset_before(offsets, position);
+  const int64_t value = offsets[position];
+  return previous >= 0 && previous <= updates && (value < previous || value > updates);
+}
+
+TORCHOPS_INLINE IndexFault offset_fault(const char* op, IntArray offsets, int64_t position,
+                                        int64_t updates) {
+  const int64_t lowest = offset_before(offsets, position);
+  return {op, FaultKind::Offset, offsets[position], position, lowest, updates + 1};
+}
+
 // Turns `rows` contiguous rows of `length` > 0 offsets, each over `count` updates of its own, into
 // one list of groups. With `open_ends` a row gains a group at each end; otherwise it must run from
 // 0 to `count`.

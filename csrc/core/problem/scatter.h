@@ -83,8 +83,8 @@ struct ScatterProblem {
   // or Mean, is round(weights[u] × element).
   IntArray source_rows;
   const void* weights = nullptr;
-  // If 0, the caller has checked source_rows. Else the CUDA kernel that groups the index checks
-  // them against this limit, and an error names source_op.
+  // If 0, the caller has checked source_rows. Else the CUDA kernels check them against this
+  // limit, and the offsets of `groups` too, and an error names source_op.
   int64_t source_limit = 0;
   const char* source_op = "";
 

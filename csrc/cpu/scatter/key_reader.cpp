@@ -3,6 +3,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/problem/offsets.h"
 #include "core/problem/thresholds.h"
 #include "cpu/scatter/scatter.h"
 
@@ -141,15 +142,13 @@ std::optional<IndexFault> check_index(const char* op, const ScatterIndex& index,
 
 std::optional<IndexFault> check_offsets(const char* op, IntArray offsets, int64_t count,
                                         int64_t updates) {
-  const auto lowest_at = [&](int64_t i) { return i == 0 ? 0 : offsets[i - 1]; };
   const int64_t position = find_first(count, [&](Range range) {
     int64_t i = range.begin;
-    while (i < range.end && offsets[i] >= lowest_at(i) && offsets[i] <= updates) ++i;
+    while (i < range.end && !is_bad_offset(offsets, i, updates)) ++i;
     return i;
   });
   if (position == count) return std::nullopt;
-  return IndexFault{op,       FaultKind::Offset,   offsets[position],
-                    position, lowest_at(position), updates + 1};
+  return offset_fault(op, offsets, position, updates);
 }
 
 }  // namespace torchops::cpu

@@ -3,6 +3,7 @@
 
 #include "core/problem/scatter.h"
 #include "cuda/common/context.h"
+#include "cuda/segment/plan.h"
 
 namespace torchops::cuda {
 
@@ -22,5 +23,10 @@ struct BagsProblem {
 
 // One launch.
 void describe_bags(const BagsProblem& problem, const Context& context);
+
+// The same, and then `problem`, whose offsets are bags.bounds, in a launch less than the two take
+// apart. It needs no bags.flag. The plan and its scratch are plan_grouped's.
+void describe_and_reduce_bags(BagsProblem bags, const ScatterProblem& problem,
+                              const SegmentPlan& plan, void* scratch, const Context& context);
 
 }  // namespace torchops::cuda

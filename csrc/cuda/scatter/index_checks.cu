@@ -1,5 +1,7 @@
 // Checks of indices and offsets that run before the kernels that trust them.
 #include "cuda/scatter/index_checks.h"
+
+#include "core/problem/offsets.h"
 #include "cuda/scatter/job.cuh"
 
 namespace torchops::cuda {
@@ -30,13 +32,8 @@ __global__ void find_bad_index(const char* op, const __grid_constant__ KeyReader
 __global__ void find_bad_offset(const char* op, IntArray offsets, int64_t count, int64_t updates,
                                 int32_t* flag, FaultRecord* record) {
   const int64_t position = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (position >= count) return;
-  const int64_t previous = position == 0 ? 0 : offsets[position - 1];
-  const int64_t value = offsets[position];
-  // After an offset that is out of range itself, that one is the fault.
-  if (previous < 0 || previous > updates || (value >= previous && value <= updates)) return;
-  if (is_first_to_set(flag)) {
-    report_fault(record, {op, FaultKind::Offset, value, position, previous, updates + 1});
+  if (position < count && is_bad_offset(offsets, position, updates) && is_first_to_set(flag)) {
+    report_fault(record, offset_fault(op, offsets, position, updates));
   }
 }
 

@@ -158,8 +158,7 @@ MaybePlanned<SegmentPlan> plan_grouped(const ScatterProblem& problem, DeviceLimi
                                        When /*when*/) {
   ScratchLayout scratch;
   const SegmentPlan plan = plan_segments(problem, limits, false, problem.index.keys(), scratch);
-  // The first launch clears the scratch.
-  const int before = 1 + (problem.source_limit > 0 ? 1 : 0) + enlist_launches(plan);
+  const int before = 1 + (sums_scalars_by_warp(problem, plan) ? 1 : 0);
   return {{plan, before + segment_launches(problem, plan), scratch.bytes()}};
 }
 

@@ -1,23 +1,15 @@
 // Sums of short groups of scalars, as in the product of a CSR matrix and a vector. A thread for
 // each group would read a sector for each term, so a warp loads the terms of 32 groups side by side
 // into shared memory, where each lane then adds those of its own.
-#include "cuda/common/grid_stride.cuh"
 #include "cuda/common/resident_blocks.cuh"
 #include "cuda/common/staged_launch.cuh"
+#include "cuda/segment/grouped.cuh"
 #include "cuda/segment/scalar_groups.h"
-#include "cuda/segment/segments.cuh"
 
 namespace torchops::cuda {
 namespace {
 
 constexpr int kScalarThreads = 128, kScalarBatch = 6;
-
-__device__ __noinline__ void report_source(const ScatterJob& job, const Segments& segments,
-                                           int64_t update) {
-  if (atomicExch(&segments.header->fault, 1) != 0) return;
-  report_fault(job.fault, {job.source_op, FaultKind::Index, job.source_rows[update], update, 0,
-                           job.source_limit});
-}
 
 // Leaves the caches to the elements of src, which several terms read.
 template <typename T>
@@ -79,7 +71,7 @@ template <typename T>
 __global__ __launch_bounds__(kScalarThreads, resident_blocks(kScalarThreads, 10)) void sum_by_warp(
     const __grid_constant__ ScatterJob job, const __grid_constant__ Segments segments) {
   let_next_kernel_start();
-  if (job.failed_earlier()) return;
+  if (job.failed_earlier() || segments.header->bad_offsets != 0) return;
   __shared__ T staged_by_warp[kScalarThreads / kWarp][kWarp * kScalarBatch];
   T* staged = staged_by_warp[threadIdx.x / kWarp];
   const uint32_t lane = threadIdx.x % kWarp;
@@ -87,7 +79,6 @@ __global__ __launch_bounds__(kScalarThreads, resident_blocks(kScalarThreads, 10)
   const auto begin = static_cast<uint32_t>(job.groups.offsets[lesser(group, segments.groups)]);
   const auto end = static_cast<uint32_t>(job.groups.offsets[lesser(group + 1, segments.groups)]);
   const bool is_long = end - begin > segments.short_rows;
-  segments.enlist_if_long(group, end - begin);
 
   FastSum<T> sum{};
   const uint32_t warp_end = __shfl_sync(kAllLanes, end, kWarp - 1);
@@ -120,25 +111,6 @@ __global__ __launch_bounds__(kScalarThreads, resident_blocks(kScalarThreads, 10)
   *job.out.at<T>(group, 0) = result;
 }
 
-// sum_by_warp has seen every source row, unless it skipped a long group or the offsets leave out
-// some updates.
-__global__ void check_other_sources(const __grid_constant__ ScatterJob job,
-                                    const __grid_constant__ Segments segments) {
-  let_next_kernel_start();
-  wait_for_previous_kernel();
-  const int64_t updates = job.index.updates();
-  if (job.failed_earlier() || (segments.header->tasks == 0 && job.groups.offsets[0] == 0 &&
-                               job.groups.offsets[segments.groups] == updates)) {
-    return;
-  }
-  int64_t bad = -1;
-#pragma unroll 8
-  for (int64_t update = first_thread(); update < updates; update += all_threads()) {
-    if (job.is_bad_source(update)) bad = update;
-  }
-  if (bad >= 0) report_source(job, segments, bad);
-}
-
 }  // namespace
 
 void sum_scalar_groups(const ScatterJob& job, const Segments& segments, const Context& context) {
@@ -146,9 +118,6 @@ void sum_scalar_groups(const ScatterJob& job, const Segments& segments, const Co
     launch<sum_by_warp<T>>(
         context, {dim3(ceil_div(segments.groups, kScalarThreads)), kScalarThreads}, job, segments);
   });
-  if (job.source_limit == 0) return;
-  launch_early<check_other_sources>(context, {dim3(segments.long_blocks), kStrideThreads}, job,
-                                    segments);
 }
 
 }  // namespace torchops::cuda

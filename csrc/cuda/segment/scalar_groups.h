@@ -12,8 +12,7 @@ namespace cuda {
 
 struct Segments;
 
-// Writes the results of the short groups and enlists the long ones. Checks all source rows if
-// job.source_limit says so.
+// Writes the results of the short groups. Checks their source rows if job.source_limit says so.
 void sum_scalar_groups(const ScatterJob& job, const Segments& segments, const Context& context);
 
 }  // namespace cuda

@@ -43,6 +43,7 @@ struct SegmentHeader {
   unsigned long long tasks, next_task;
   Claimed claimed;
   int32_t fault, partials, redo;
+  int32_t bad_offsets, has_long_groups;  // what a check of the offsets found
 };
 
 // Sorted scalars whose runs are still to be listed. Each list has room for a group for each update.
@@ -101,6 +102,13 @@ struct Segments : SegmentPlan {
     const int first_partial = chunks > 1 ? atomicAdd(&header->partials, chunks) : 0;
     LongTask* slots = tasks + atomicAdd(&header->tasks, chunks);
     for (int chunk = 0; chunk < chunks; ++chunk) slots[chunk] = {group, chunk, first_partial};
+  }
+
+  // The same for one thread's share of a finished list.
+  __device__ __forceinline__ void enlist_long_groups(int64_t thread, int64_t threads) const {
+    for (int64_t group = thread; group < groups; group += threads) {
+      enlist_if_long(group, list.end[group] - list.begin[group]);
+    }
   }
 
   TORCHOPS_INLINE int64_t short_threads() const { return short_blocks * geometry::kSegmentThreads; }

@@ -92,7 +92,11 @@ at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table
     check_term_types(table, terms, options.op, self);
     return sum_directly_on_cuda(table, terms, options, self, source_op);
   }
-  check_source_rows(source_op, terms, table.size(0));
+  if (terms.offsets.defined()) {
+    check_updates(source_op, terms, table.size(0));
+  } else {
+    check_source_rows(source_op, terms, table.size(0));
+  }
   return reduce_terms(table, terms, options, self);
 }
 

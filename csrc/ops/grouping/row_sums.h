@@ -18,7 +18,7 @@ at::Tensor reduce_terms(const at::Tensor& table, const RowTerms& terms,
                         at::Tensor* positions = nullptr);
 
 // A floating-point sum or mean into the contiguous `out`. No argument is empty. With a `source_op`,
-// the kernels also check the source rows.
+// the kernels also check the source rows and any offsets, and terms.fault is undefined.
 void sum_terms_on_cuda(const at::Tensor& out, const at::Tensor& table, const RowTerms& terms,
                        const ScatterOptions& options, const at::Tensor& self,
                        const char* source_op);
@@ -28,8 +28,8 @@ void sum_terms_on_cuda(const at::Tensor& out, const at::Tensor& table, const Row
 at::Tensor sum_scaled_terms_in_passes(const at::Tensor& table, const RowTerms& terms, double alpha,
                                       const char* op, const at::Tensor& self);
 
-// check_source_rows, then reduce_terms. It saves two launches where the kernel that groups the
-// terms can check them too.
+// Checks the source rows and any offsets, then calls reduce_terms. It saves launches where the
+// kernel that groups the terms can check them too.
 at::Tensor check_and_reduce_terms(const char* source_op, const at::Tensor& table, RowTerms terms,
                                   const ScatterOptions& options, const at::Tensor& self = {});
 

@@ -5,6 +5,7 @@
 #include "ops/runtime/allocation.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/int_arrays.h"
+#include "ops/scatter/row_matrix.h"
 
 namespace torchops::ops::patch {
 namespace {
@@ -123,35 +124,73 @@ BagLayout lay_out_bags(const Bags& bags, int64_t count) {
   return {std::move(groups), std::move(sizes)};
 }
 
-// The same for a GPU and a positive `count`, in one launch and without calls to ATen.
-BagLayout lay_out_bags_on_cuda(const Bags& bags, int64_t count) {
-  const at::Device device = bags.indices.device();
-  const auto integers = [&](int64_t size) {
-    return allocate_tensor({size}, bags.indices.scalar_type(), device);
-  };
-  BagLayout layout{{.offsets = integers(bags.count + 1),
-                    .keys = integers(count),
-                    .fault = allocate_tensor({1}, at::kInt, device),
-                    .order = {}},
-                   integers(bags.offsets.numel())};
-  const at::Tensor offsets = bags.offsets.contiguous();
-  const CudaCall call(device);
+// The arrays of a layout, but for its flag, as a GPU is to fill them. There are some bags and ids.
+struct UnreadBags {
+  explicit UnreadBags(const Bags& bags) : offsets(bags.offsets.contiguous()) {
+    const auto integers = [&](int64_t size) {
+      return allocate_tensor({size}, bags.indices.scalar_type(), bags.indices.device());
+    };
+    layout.groups.offsets = integers(bags.count + 1);
+    layout.groups.keys = integers(bags.indices.numel());
+    layout.sizes = integers(offsets.numel());
+    problem = {.op = kBagOp,
+               .ids = int_array(bags.indices),
+               .offsets = int_array(offsets),
+               .id_count = bags.indices.numel(),
+               .bags = bags.count,
+               .rows = bags.weight.size(0),
+               .bounds = layout.groups.offsets.mutable_data_ptr(),
+               .sizes = layout.sizes.mutable_data_ptr(),
+               .size_count = layout.sizes.numel(),
+               .bag_of_id = layout.groups.keys.mutable_data_ptr()};
+  }
+
+  at::Tensor offsets;
+  BagLayout layout;
+  cuda::BagsProblem problem;
+};
+
+// lay_out_bags in one launch and without calls to ATen.
+BagLayout lay_out_bags_on_cuda(const Bags& bags, int64_t /*count*/) {
+  UnreadBags unread(bags);
+  unread.layout.groups.fault = allocate_tensor({1}, at::kInt, bags.indices.device());
+  unread.problem.flag = unread.layout.groups.fault.mutable_data_ptr<int32_t>();
+  const CudaCall call(bags.indices.device());
+  if constexpr (kWithCuda) cuda::describe_bags(unread.problem, call.context());
+  call.finish();
+  return std::move(unread.layout);
+}
+
+// A larger call does not wait for the host, and may need a way around its scratch.
+constexpr int64_t kMaxShortcutIds = 1 << 20;
+
+bool has_shortcut(const Bags& bags) {
+  return bags.weight.is_cuda() && bags.mode != BagMode::Max && bags.padding_idx < 0 &&
+         bags.count > 0 && bags.weight.numel() > 0 && bags.indices.numel() > 0 &&
+         bags.indices.numel() <= kMaxShortcutIds;
+}
+
+// serve_embedding_bag for the usual call on a GPU, in two launches.
+Results sum_bags_on_cuda(const Bags& bags) {
+  const at::Device device = bags.weight.device();
+  UnreadBags unread(bags);
+  auto& [groups, sizes] = unread.layout;
+  at::Tensor output =
+      allocate_tensor({bags.count, bags.weight.size(1)}, bags.weight.scalar_type(), device);
+  const RowMatrix table(bags.weight, /*as_real=*/false);
+  ScatterProblem problem =
+      problem_of({bags.indices.numel(), groups.offsets, {}, bags.indices, bags.sample_weights, {}},
+                 sum_or_mean(kBagOp, bags.mode == BagMode::Mean), output);
+  problem.src = table.rows();
+  CudaCall call(device);
   if constexpr (kWithCuda) {
-    cuda::describe_bags({.op = kBagOp,
-                         .ids = int_array(bags.indices),
-                         .offsets = int_array(offsets),
-                         .id_count = count,
-                         .bags = bags.count,
-                         .rows = bags.weight.size(0),
-                         .bounds = layout.groups.offsets.mutable_data_ptr(),
-                         .sizes = layout.sizes.mutable_data_ptr(),
-                         .size_count = layout.sizes.numel(),
-                         .bag_of_id = layout.groups.keys.mutable_data_ptr(),
-                         .flag = layout.groups.fault.mutable_data_ptr<int32_t>()},
-                        call.context());
+    const auto planned = plan_grouped(problem, call.context().limits, When::Possible).value();
+    cuda::describe_and_reduce_bags(unread.problem, problem, planned.plan,
+                                   call.scratch(planned.scratch_bytes), call.context());
   }
   call.finish();
-  return layout;
+  return {std::move(output), std::move(groups.keys), std::move(sizes),
+          allocate_tensor({0}, bags.indices.scalar_type(), device)};
 }
 
 // Returns (output, offset2bag, bag_size, max_indices), from which PyTorch's own backward pass
@@ -159,6 +198,7 @@ BagLayout lay_out_bags_on_cuda(const Bags& bags, int64_t count) {
 template <bool kForwardOnly>
 Results serve_embedding_bag(const Call& call) {
   const Bags bags(call);
+  if (has_shortcut(bags)) return sum_bags_on_cuda(bags);
   const at::TensorOptions integers = bags.indices.options();
   const int64_t count = bags.count == 0 ? 0 : bags.indices.numel();
   const bool on_cpu = bags.weight.is_cpu();

@@ -46,14 +46,15 @@ GroupedIndex decompress(const at::Tensor& offsets, int64_t entries) {
   return group_offsets(kProductOp, offsets, entries, /*open_ends=*/false);
 }
 
-// entries_by_row of a CSR matrix, whose columns are still to be checked.
+// entries_by_row of a CSR matrix, whose offsets and columns are still to be checked.
 RowTerms unchecked_csr_entries(const at::Tensor& matrix) {
   RowTerms entries;
   entries.count = matrix._nnz();
   entries.slots = matrix.size(0);
   entries.offsets = matrix.crow_indices().contiguous();
-  check_updates(kProductOp, entries, matrix.size(1));
   entries.source_rows = matrix.col_indices().contiguous();
+  TORCH_CHECK(entries.offsets.numel() > entries.slots, kProductOp, "(): a CSR matrix of ",
+              entries.slots, " rows has only ", entries.offsets.numel(), " offsets");
   return entries;
 }
 
@@ -65,7 +66,7 @@ RowTerms entries_by_row(const at::Tensor& matrix) {
   entries.slots = matrix.size(0);
   if (matrix.layout() == at::kSparseCsr) {
     entries = unchecked_csr_entries(matrix);
-    check_source_rows(kProductOp, entries, matrix.size(1));
+    check_updates(kProductOp, entries, matrix.size(1));
   } else if (matrix.layout() == at::kSparseCsc) {
     const GroupedIndex columns = decompress(matrix.ccol_indices(), entries.count);
     entries.keys = matrix.row_indices();
@@ -130,7 +131,7 @@ at::Tensor reduce_products(RowTerms entries, const at::Tensor& values, const at:
   return out;
 }
 
-// The sum of those terms. The kernel that reads the columns of a real CSR matrix also checks them.
+// The sum of those terms. The kernels that read a real CSR matrix also check it.
 at::Tensor sum_products(const at::Tensor& matrix, const at::Tensor& values, const at::Tensor& dense,
                         const at::Tensor& start) {
   if (matrix.layout() != at::kSparseCsr || !values.is_floating_point()) {

@@ -3,7 +3,9 @@
 
 #include "cpu/common/runtime.h"
 #include "cpu/scatter/scatter.h"
+#include "cuda/scatter/index_checks.h"
 #include "cuda/scatter/scatter.h"
+#include "ops/runtime/allocation.h"
 #include "ops/runtime/cuda_call.h"
 #include "ops/runtime/index_error.h"
 #include "ops/runtime/memory_limits.h"
@@ -50,6 +52,23 @@ std::string_view sparse_cuda_strategy(const ScatterProblem& problem, at::Device 
   return counts ? "counted" : "sorted";
 }
 
+// The passes check source rows, but trust their offsets.
+void check_offsets_and_run_passes(ScatterProblem problem, at::Device device) {
+  at::Tensor flag;
+  if (problem.source_limit > 0 && problem.groups.offsets) {
+    const CudaCall call(device);
+    flag = allocate_tensor({1}, at::kInt, device).zero_();
+    problem.prior_fault = flag.const_data_ptr<int32_t>();
+    if constexpr (kWithCuda) {
+      cuda::check_offsets(problem.source_op, problem.groups.offsets, problem.index.keys() + 1,
+                          problem.index.updates(), flag.mutable_data_ptr<int32_t>(),
+                          call.context());
+    }
+    call.finish();
+  }
+  scatter_in_passes(strided_problem(problem), device);
+}
+
 void take_on_cuda(const TakeProblem& problem, const TakePlan& plan, at::Device device) {
   if (explain_only(plan.summary)) return;
   CudaCall call(device);
@@ -65,7 +84,7 @@ void run_scatter(const ScatterProblem& problem, at::Device device) {
   run_or_fall_back([&] { plan_and_scatter(problem, device, forced_strategy()); },
                    [&] {
                      if (problem.computed != nullptr) return false;
-                     scatter_in_passes(strided_problem(problem), device);
+                     check_offsets_and_run_passes(problem, device);
                      return true;
                    });
 }
