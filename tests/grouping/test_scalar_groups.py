@@ -1,4 +1,4 @@
-"""A CSR matrix times a vector, whose short rows a GPU sums a warp at a time."""
+"""A CSR matrix times a vector, whose short rows are summed many at a time."""
 
 import pytest
 import torch

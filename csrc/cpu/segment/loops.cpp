@@ -6,16 +6,13 @@ namespace {
 template <typename T>
 using SumLanes = LanesOf<FloatSum<T>>;
 
+constexpr int kRowsAtOnce = 4;
+
 // Adds kRows rows to each lane while it is in a register. With kClears, the lanes start empty.
-template <int kRows, bool kClears, typename T>
-TORCHOPS_INLINE void add_rows(const StoredTerms<T>& terms, int64_t place, Range columns,
-                              SumLanes<T> lanes) {
-  const int64_t size = columns.end - columns.begin;
+template <int kRows, bool kClears, typename T, typename RowAt>
+TORCHOPS_INLINE void add_rows(RowAt row_at, int64_t size, SumLanes<T> lanes) {
   const T* rows[kRows];
-  for (int k = 0; k < kRows; ++k) {
-    terms.prefetch(place + k, columns.begin, size);
-    rows[k] = terms.row(terms.update(place + k), columns.begin);
-  }
+  for (int k = 0; k < kRows; ++k) rows[k] = row_at(k);
   TORCHOPS_INDEPENDENT
   for (int64_t i = 0; i < size; ++i) {
     auto lane = kClears ? FloatSum<T>::kEmpty : lanes.load(i);
@@ -29,19 +26,23 @@ TORCHOPS_INLINE void add_rows(const StoredTerms<T>& terms, int64_t place, Range 
 template <typename T>
 TORCHOPS_WIDE_LANE_KERNEL void add_plain_rows(const StoredTerms<T>& shared_terms, Range places,
                                               Range columns, SumLanes<T> lanes) {
-  constexpr int kRows = 2;
   const StoredTerms<T> terms = shared_terms;
   int64_t place = places.begin;
-  add_rows<1, true>(terms, place++, columns, lanes);
-  for (; place + kRows <= places.end; place += kRows) {
-    add_rows<kRows, false>(terms, place, columns, lanes);
+  const int64_t size = columns.end - columns.begin;
+  const auto row = [&](int k) __attribute__((always_inline)) {
+    terms.prefetch(place + k, columns.begin, size);
+    return terms.row(terms.update(place + k), columns.begin);
+  };
+  add_rows<1, true, T>(row, size, lanes);
+  for (++place; place + kRowsAtOnce <= places.end; place += kRowsAtOnce) {
+    add_rows<kRowsAtOnce, false, T>(row, size, lanes);
   }
-  for (; place < places.end; ++place) add_rows<1, false>(terms, place, columns, lanes);
+  for (; place < places.end; ++place) add_rows<1, false, T>(row, size, lanes);
 }
 
 template <typename T>
-TORCHOPS_LANE_KERNEL void stage_rows(const StoredTerms<T>& shared_terms, Range places,
-                                     Range columns, T* staged) {
+TORCHOPS_WIDE_LANE_KERNEL void stage_rows(const StoredTerms<T>& shared_terms, Range places,
+                                          Range columns, T* staged) {
   const StoredTerms<T> terms = shared_terms;
   const int64_t size = columns.end - columns.begin;
   for (int64_t place = places.begin; place < places.end; ++place, staged += size) {
@@ -56,17 +57,14 @@ void stage_rows(const StagedTerms<T>& terms, Range places, Range columns, T* sta
 }
 
 template <typename T>
-TORCHOPS_LANE_KERNEL void add_dense_rows(const T* rows, int64_t count, int64_t size, bool clears,
-                                         SumLanes<T> lanes) {
+TORCHOPS_WIDE_LANE_KERNEL void add_dense_rows(const T* rows, int64_t count, int64_t size,
+                                              bool clears, SumLanes<T> lanes) {
   if (clears) lanes.fill(size, {});
-  for (const T* const end = rows + count * size; rows < end; rows += size) {
-    TORCHOPS_INDEPENDENT
-    for (int64_t i = 0; i < size; ++i) {
-      auto lane = lanes.load(i);
-      lane.add_real(to_double(rows[i]));
-      lanes.store(i, lane);
-    }
+  const auto row = [&](int k) { return rows + k * size; };
+  for (; count >= kRowsAtOnce; count -= kRowsAtOnce, rows += kRowsAtOnce * size) {
+    add_rows<kRowsAtOnce, false, T>(row, size, lanes);
   }
+  for (; count > 0; --count, rows += size) add_rows<1, false, T>(row, size, lanes);
 }
 
 // Terms are computed while rounding to nearest, so a buffer of them is filled before each change of

@@ -8,6 +8,7 @@
 #include "cpu/scatter/strategies.h"
 #include "cpu/segment/loops.h"
 #include "cpu/segment/redo.h"
+#include "cpu/segment/scalar_groups.h"
 
 namespace torchops::cpu {
 namespace {
@@ -40,22 +41,21 @@ class GroupReduction {
     std::vector<int64_t> long_groups;
     for_group_ranges(list_, workers, [&](Range groups) {
       std::vector<int64_t> unproved;
-      for (int64_t group = groups.begin; group < groups.end; ++group) {
+      const auto take = [&](int64_t group) {
         Range places = list_.places(group);
         const int64_t key = list_.key(group);
         prefetch_target(lesser(group + kPrefetchTargets, groups.end - 1));
-        if (places.size() == 0) {
-          keep_rows(problem_, {key, key + 1});
-          continue;
-        }
+        if (places.size() == 0) return keep_rows(problem_, {key, key + 1});
         if (problem_.reduce == ScatterReduce::Set) places.begin = places.end - 1;
-        if (places.size() <= longest_whole) {
-          reduce_whole(key, places, unproved);
-        } else {
-          const std::scoped_lock lock(mutex);
-          long_groups.push_back(group);
-        }
+        if (places.size() <= longest_whole) return reduce_whole(key, places, unproved);
+        const std::scoped_lock lock(mutex);
+        long_groups.push_back(group);
+      };
+      if (kIsFloatSum<Reducer> && kIsStored<Terms> && problem_.width == 1 && !always_exact_) {
+        std::ranges::for_each(sum_scalar_groups(problem_, list_, groups), take);
+        return;
       }
+      for (int64_t group = groups.begin; group < groups.end; ++group) take(group);
     });
     for (const int64_t group : long_groups) {
       reduce_split(list_.key(group), list_.places(group), workers);
