@@ -11,6 +11,8 @@ detops = torch.ops.detops
 
 # Between them, these take every CUDA strategy that large inputs do.
 REPRESENTATIVE = ["kmeans", "gnn-uniform", "gnn-zipf", "moe-combine", "histogram", "scalar-1m"]
+# For `planes`.
+NARROW = {"add-3": Scatter(1_200_000, 200_000, (3,)), "add-1": Scatter(2_500_000, 170_000)}
 ALL_ROWS = [
     pytest.param(name, marks=() if name in [*REPRESENTATIVE, "gnn-sorted"] else pytest.mark.slow)
     for name in SCATTERS
@@ -104,9 +106,9 @@ HARD_DATA = {
 
 
 @pytest.mark.parametrize("kind", HARD_DATA)
-@pytest.mark.parametrize("name", [*REPRESENTATIVE, "forces-f64"])
+@pytest.mark.parametrize("name", [*REPRESENTATIVE, "forces-f64", *NARROW])
 def test_hard_data(compare, device, scaled, name, kind):
-    target, rows, normal = SCATTERS[name].scaled(scaled).make(device)
+    target, rows, normal = (SCATTERS | NARROW)[name].scaled(scaled).make(device)
     make, allowed = HARD_DATA[kind]
     row = compare_sums(
         compare, target, *make(target, rows, normal), normal=sum_of(target, rows, normal)

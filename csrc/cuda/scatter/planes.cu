@@ -71,9 +71,8 @@ __device__ __forceinline__ void clear_words(const PlanesTable& table, uint32_t b
   }
 }
 
-// Adds a chunk of the updates, and returns the range of its thread's terms outside the
-// first plane. A thread
-// takes one column of a batch of rows.
+// Adds a chunk of the updates, and returns the range of its thread's terms outside the first plane.
+// A thread takes one column of a batch of rows.
 template <typename T, typename Reader>
 __device__ __forceinline__ BitRange add_terms(const ScatterJob& job, const PlanesTable& table,
                                               const DigitPlanes& planes, KeyRange keys,
@@ -93,17 +92,19 @@ __device__ __forceinline__ BitRange add_terms(const ScatterJob& job, const Plane
       const float term = to_float(terms[i]);
       const bool in_pass = batch.has(i) && rows[i] < keys.count;
       const uint32_t word = rows[i] * table.pitch + column;
-      int64_t whole;
-      if (planes.fits_first(term, whole)) {
-        if (in_pass) cache.add(table.data, word, whole);
-      } else if (term != 0) {
+      DigitPlanes::Parts parts{};
+      if (!planes.fits_first(term, parts.first) && term != 0) {
         misfits.add(term);
-        const auto [plane, first, second] = planes.split(term);
-        if (in_pass && first != 0 && plane < planes.for_terms()) {
-          cache.add(table.data, word + plane * stride, first);
-        }
-        if (in_pass && second != 0 && plane + 1 < planes.for_terms()) {
-          cache.add(table.data, word + (plane + 1) * stride, second);
+        parts = planes.split(term);
+      }
+      // One instruction for the even planes and one for the odd, so that the atomics of a row still
+      // travel together if its terms begin in neighbouring planes.
+#pragma unroll
+      for (int parity = 0; parity < 2; ++parity) {
+        const int step = (parts.plane ^ parity) & 1;
+        const int64_t part = step == 0 ? parts.first : parts.second;
+        if (in_pass && part != 0 && parts.plane + step < planes.for_terms()) {
+          cache.add(table.data, word + (parts.plane + step) * stride, part);
         }
       }
       if (job.counts && in_pass && column == 0) {
