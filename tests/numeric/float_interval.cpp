@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "core/numeric/running_sum.h"
+
 namespace {
 
 using namespace torchops;
@@ -25,7 +27,26 @@ bool interval_result(std::span<const float> terms, size_t run, int64_t count, fl
   return proved;
 }
 
+// Of the terms as T. The subtraction of `approximate` lays the total's low bits bare.
+template <typename T>
+bool cascade_remainder(std::span<const float> terms, float approximate, float& result) {
+  FloatCascade<T> cascade{};
+  for (const float term : terms) cascade.add(round_number_to<T>(term));
+  ExactSum<T> sum{};
+  if (!cascade.try_add_to(sum)) return false;
+  sum.add(round_number_to<T>(-approximate));
+  result = to_float(sum.round());
+  return true;
+}
+
 }  // namespace
+
+extern "C" bool cascade_sum(const float* terms, size_t size, float approximate, int precision,
+                            float* result) {
+  if (precision == 8) return cascade_remainder<BFloat16>({terms, size}, approximate, *result);
+  if (precision == 11) return cascade_remainder<Half>({terms, size}, approximate, *result);
+  return cascade_remainder<float>({terms, size}, approximate, *result);
+}
 
 // `precision` is that of the result's type, in bits.
 extern "C" bool interval_sum(const float* terms, size_t size, size_t run, int64_t count,

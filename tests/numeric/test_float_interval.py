@@ -29,6 +29,8 @@ def library(tmp_path_factory):
     loaded = ctypes.CDLL(path)
     loaded.interval_sum.argtypes = [c_void_p, c_size_t, c_size_t, c_int64, c_int, c_void_p]
     loaded.scaled_word.argtypes = [c_int64, c_bool, c_int, c_void_p]
+    loaded.cascade_sum.argtypes = [c_void_p, c_size_t, c_float, c_int, c_void_p]
+    loaded.cascade_sum.restype = c_bool
     loaded.interval_sum.restype = loaded.scaled_word.restype = c_bool
     return loaded
 
@@ -70,6 +72,22 @@ def test_it_proves_long_centred_and_wide_sums(library, dtype):
     for rows in (normal, normal - normal.mean(1, keepdim=True), normal * decades):
         for count in (1, 20_000):
             assert proved_share(library, rows.to(dtype), dtype, 500, count) >= 0.95
+
+
+@narrow_floats
+@pytest.mark.parametrize("kind", [*DATA_KINDS, "decades"])
+def test_a_cascade_holds_the_whole_total_or_says_so(library, dtype, kind):
+    held, result = 0, c_float()
+    rows = make_data((100, 128), dtype, "normal" if kind == "decades" else kind).float()
+    if kind == "decades":
+        rows *= 10 ** (torch.rand_like(rows) * 12 - 6) / (1e4 if dtype == torch.float16 else 1)
+    for row in rows.to(dtype).float():
+        rounded = exact_sum(row.tolist(), dtype)
+        arguments = row.data_ptr(), len(row), rounded, format_of(dtype)[0]
+        if library.cascade_sum(*arguments, ctypes.byref(result)):
+            held += 1
+            assert result.value.hex() == exact_sum([*row.tolist(), -rounded], dtype).hex()
+    assert held == len(rows) or kind not in ("normal", "decades")
 
 
 def test_scaled_words(library):

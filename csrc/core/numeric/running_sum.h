@@ -84,8 +84,44 @@ struct RunningSum {
   }
 };
 
-// The same members without float64. A FloatInterval that is merged into already keeps a leading
-// sum.
+// Adds a finite float32 that is a multiple of T's quantum, as sums of T and their errors are.
+template <typename T>
+TORCHOPS_INLINE void add_float_multiple(ExactSum<T>& exact, float part) {
+  constexpr int kShift = Format<float>::kQuantum - Format<T>::kQuantum;
+  // This makes T's quantum float32's.
+  const auto scale = from_bits<float>((Format<float>::kBias + kShift) << 23);
+  const Digits<float> digits(part * scale);
+  exact.limbs[digits.limb] += digits.low;
+  exact.limbs[digits.limb + 1] += digits.high;
+}
+
+// A total of terms that span some 85 bits, in float32 alone. Each level adds the rounding errors of
+// the one before, which TwoSum gives exactly, so the levels hold the total unless the last one
+// rounds too. Overflow and special terms make that error a NaN. Start from FloatCascade<T>{}.
+template <typename T>
+struct FloatCascade {
+  float levels[4];
+  bool has_rounded;
+
+  TORCHOPS_INLINE void add(T term) {
+    float rest = to_float(term);
+    for (float& level : levels) {
+      const float sum = level + rest;
+      rest = two_sum_error(level, rest, sum);
+      level = sum;
+    }
+    has_rounded |= rest != 0;
+  }
+
+  TORCHOPS_INLINE bool try_add_to(ExactSum<T>& exact) const {
+    if (has_rounded) return false;
+    for (const float level : levels) add_float_multiple(exact, level);
+    return true;
+  }
+};
+
+// The members of RunningSum, without float64. A FloatInterval that is merged into already keeps a
+// leading sum.
 template <typename T>
 struct RunningFloatSum {
   FloatInterval<T> sum;
@@ -97,15 +133,8 @@ struct RunningFloatSum {
 
   TORCHOPS_INLINE bool try_add_to(ExactSum<T>& exact) const {
     if (sum.low != sum.high || !is_finite(sum.low) || !is_finite(sum.lead)) return false;
-    // Each part is a multiple of T's quantum, which this makes float32's.
-    constexpr int kShift = Format<float>::kQuantum - Format<T>::kQuantum;
-    const auto scale = from_bits<float>((Format<float>::kBias + kShift) << 23);
     const float parts[] = {sum.upper, sum.lead, sum.low};
-    for (const float part : parts) {
-      const Digits<float> digits(part * scale);
-      exact.limbs[digits.limb] += digits.low;
-      exact.limbs[digits.limb + 1] += digits.high;
-    }
+    for (const float part : parts) add_float_multiple(exact, part);
     return true;
   }
 

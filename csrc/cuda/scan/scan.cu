@@ -66,12 +66,33 @@ __device__ __forceinline__ PrefixSum<T> sum_of_parts(const Team<T>& team) {
   }
 }
 
+// For a whole warp: a second try at the total, which the last lane gets. A float32 interval is
+// seldom a point for terms of a dozen decades, and this takes a third of the time of sum_of_parts.
+template <typename T>
+__device__ __forceinline__ bool try_cascade(const Team<T>& team, ExactSum<T>& sum) {
+  if constexpr (kAvoidsFloat64 && sizeof(T) < 8) {
+    FloatCascade<T> cascade{};
+    team.walk([&](int, const ScanItems<T>& items) {
+#pragma unroll
+      for (const T term : items.values) cascade.add(term);
+    });
+    ExactSum<T> own{};
+    if (__all_sync(kAllLanes, cascade.try_add_to(own))) {
+      team.up_to_here(PrefixSum<T>{own}).store(sum);
+      return true;
+    }
+  }
+  return false;
+}
+
 // For a whole warp. Every lane has its team's `total`.
 template <typename T>
 __device__ __noinline__ void write_exact_total(const ScanJob& job, FastRunningSum<T> total) {
   const Team<T> team(job);
   ExactSum<T> sum{};
-  if (!__all_sync(kAllLanes, total.try_add_to(sum))) sum_of_parts(team).store(sum);
+  if (!__all_sync(kAllLanes, total.try_add_to(sum)) && !try_cascade(team, sum)) {
+    sum_of_parts(team).store(sum);
+  }
   if (team.length > 0 && team.lane == team.lanes - 1)
     write_words(sum, team.total_of(job, team.chunk));
 }
