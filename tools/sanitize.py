@@ -20,12 +20,13 @@ import pytest
 
 from .extension import ROOT, find_program
 
-# PyTorch's own kernels are slow to instrument and not under test. initcheck must see their writes.
-SKIP_ATEN = ["--kernel-name-exclude", "kns=N2at"]
+# The kernels of PyTorch, cuBLAS and cuDNN are slow to instrument and not under test, but initcheck
+# must see their writes. PyTorch's copy of CUB has a namespace of its own.
+OUR_KERNELS = ["--kernel-name", "regex=torchops|^_ZN3cub"]
 TOOLS = {
     # Some tests provoke failed API calls, such as an allocation that is too large.
-    "memcheck": [*SKIP_ATEN, "--report-api-errors", "no"],
-    "racecheck": SKIP_ATEN,
+    "memcheck": [*OUR_KERNELS, "--report-api-errors", "no"],
+    "racecheck": OUR_KERNELS,
     "initcheck": [],
 }
 # Names a folder that the processes of one tool share. It lists the tests to leave out.
