@@ -177,11 +177,46 @@ def test_cpu_threads_divide_slices_or_columns(count, workers):
 
 
 @pytest.mark.parametrize(("width", "is_in_order"), [(63, True), (64, False)])
-def test_the_cpu_writes_rows_under_a_cache_line_in_order(width, is_in_order):
-    target, new = (torch.ones(rows, width, dtype=torch.int8) for rows in (90, 200))
-    index = make_index((200, 1), 90).expand_as(new)
-    plan = torchops.explain("det_scatter_", target, 0, index, new, "set")
-    assert (plan.strategy == "assign_in_order", plan.scratch_bytes == 0) == (is_in_order,) * 2
+def test_the_cpu_groups_wide_rows_that_are_not_contiguous(width, is_in_order):
+    target, new = torch.ones(90, width, dtype=torch.int8), torch.ones(width, 200, dtype=torch.int8)
+    index = make_index((200, 1), 90).expand(-1, width)
+    plan = torchops.explain("det_scatter_", target, 0, index, new.T, "set")
+    assert (plan.strategy == "assign_in_order") == is_in_order
+
+
+# Updates, bytes in a row, threads, and whether they are handed to the owners of pages.
+@pytest.mark.parametrize(
+    ("count", "width", "workers", "is_by_page"),
+    [
+        (8_191, 15, 4, False),
+        (8_192, 15, 4, True),
+        (8_192, 15, 3, False),
+        (2**17 + 1, 4, 5, True),
+        (1_023, 512, 2, False),
+        (1_024, 512, 2, True),
+    ],
+)
+@pytest.mark.parametrize("pattern", ["uniform", "skewed", "equal"])
+def test_cpu_threads_own_pages(count, width, workers, is_by_page, pattern):
+    target, new = make_data((3_000, width), torch.int8), make_data((count, width), torch.int8)
+    rows = make_index((count,), 3_000, pattern)
+    last = torch.full((3_000,), -1).scatter_reduce(0, rows, torch.arange(count), "amax")
+    index = rows[:, None].expand_as(new)
+    with threads(workers):
+        plan = torchops.explain("det_scatter_", target, 0, index, new, "set")
+        result = target.scatter(0, index, new)
+    assert (plan.strategy, plan.scratch_bytes > 0) == ("assign_in_order", is_by_page)
+    assert_same_bytes(result, new[last].where(last[:, None] >= 0, target))
+
+
+@pytest.mark.parametrize("strategy", ["", "assign_in_order"])
+@given(lay_out=layouts(), dim=st.integers(0, 2), dtype=dtypes)
+def test_the_cpu_copies_adjacent_columns_together(strategy, lay_out, dim, dtype):
+    target, index = make_data((4, 6, 64), dtype), make_index((9,), 4)
+    source = make_data(target.index_select(dim, index).shape, dtype)
+    with force_strategy(strategy):
+        result = lay_out(target, "cpu").index_copy_(dim, index, lay_out(source, "cpu"))
+    assert_same_bytes(result, assigned(target, lambda x: x.index_select(dim, index), source))
 
 
 @pytest.mark.parametrize("bad", [-51, 50, 2**32 + 1, -(2**63)])

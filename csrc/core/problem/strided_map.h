@@ -31,6 +31,12 @@ class StridedMap {
     }
   }
 
+  // The `count` numbers fall into runs of this length whose offsets are `stride` apart.
+  int64_t run_length(int64_t stride, int64_t count) const {
+    if (stride_ != stride) return 1;
+    return count_ > 0 ? first_period_ : count;
+  }
+
  private:
   static constexpr int kMaxJumps = 3;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "cpu/common/workers.h"
@@ -11,11 +12,15 @@ namespace {
 
 constexpr std::string_view kName = "assign_in_order";
 
-// A row of a cache line repays grouping, which copies each key's last row alone, on any thread.
-constexpr int64_t kMaxRowBytes = 63;
-// One thread that writes in order is as fast as about this many that partition the updates first.
-constexpr int kPartitioningThreads = 8;
-constexpr int64_t kMinPartitionedUpdates = 1 << 20;
+// From a cache line up, adjacent columns are copied as a whole. A row that wide with other strides
+// repays grouping, which copies each key's last row alone.
+constexpr int64_t kWideBytes = 64;
+// Handing updates to the owners of pages takes two parallel regions, which so many repay. Handing
+// on a narrow row costs more than writing it, so that needs several times the threads.
+constexpr int64_t kMinHandedUpdates = 1 << 13, kMinHandedBytes = 1 << 19;
+constexpr int kWideHandingGain = 2, kNarrowHandingGain = 4;
+// So many are handed on at a time, which bounds the lists.
+constexpr int64_t kHandedChunk = 1 << 17;
 // The places of so many updates are found at a time.
 constexpr int64_t kBlock = 512;
 
@@ -49,6 +54,7 @@ int64_t first_bad_update(const AssignProblem& problem, Range updates) {
 // In bytes, for the first column.
 struct Places {
   int64_t target[kBlock], source[kBlock];
+  int64_t count;
 };
 
 TORCHOPS_VECTORIZED void locate(const AssignProblem& problem, Range block, Places& places) {
@@ -56,6 +62,7 @@ TORCHOPS_VECTORIZED void locate(const AssignProblem& problem, Range block, Place
     map.for_each(block.begin, block.end,
                  [=](int64_t update, int64_t offset) { offsets[update - block.begin] = offset; });
   };
+  places.count = block.size();
   fill(problem.target_of_update, places.target);
   fill(problem.source_of_update, places.source);
   for (int k = 0; k < problem.index_count; ++k) {
@@ -67,37 +74,112 @@ TORCHOPS_VECTORIZED void locate(const AssignProblem& problem, Range block, Place
   }
 }
 
-template <int kUnitBytes>
-void write_columns(const AssignProblem& problem, const Places& places, int64_t count,
-                   Range columns) {
+// Calls visit(places) for each block of the updates.
+template <typename Visitor>
+void for_each_block(const AssignProblem& problem, Range updates, Visitor visit) {
+  Places places;
+  for (int64_t first = updates.begin; first < updates.end; first += kBlock) {
+    locate(problem, {first, lesser(first + kBlock, updates.end)}, places);
+    visit(places);
+  }
+}
+
+// How many columns at a time are adjacent in both the target and the source.
+int64_t adjacent_columns(const AssignProblem& problem) {
+  if (problem.source == nullptr) return 1;
+  const auto run_of = [&](const StridedMap& map) {
+    return map.run_length(problem.unit_bytes, problem.columns);
+  };
+  return std::gcd(problem.inner_columns,
+                  std::gcd(run_of(problem.target_of_column), run_of(problem.source_of_column)));
+}
+
+// Copies `step` adjacent columns at a time. If kBytes is not 0, it is their size.
+template <size_t kBytes>
+void write_columns(const AssignProblem& problem, const Places& places, Range columns,
+                   int64_t step) {
+  const size_t bytes = kBytes != 0 ? kBytes : step * problem.unit_bytes;
   // Without a source, an update's offset is 0, but a column's need not be.
   const char* const source =
       problem.source != nullptr ? problem.source : reinterpret_cast<const char*>(problem.value);
-  for (auto column = static_cast<uint32_t>(columns.begin); column < columns.end; ++column) {
-    char* const to = problem.target + problem.target_of_column(column);
+  for (int64_t column = columns.begin; column < columns.end; column += step) {
+    const auto number = static_cast<uint32_t>(column);
+    char* const to = problem.target + problem.target_of_column(number);
     const char* const from =
-        source + (problem.source != nullptr ? problem.source_of_column(column) : 0);
-    for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(to + places.target[i], from + places.source[i], kUnitBytes);
+        source + (problem.source != nullptr ? problem.source_of_column(number) : 0);
+    for (int64_t i = 0, count = places.count; i < count; ++i) {
+      std::memcpy(to + places.target[i], from + places.source[i], bytes);
     }
   }
 }
 
-void assign_piece(const AssignProblem& problem, Range updates, Range columns) {
+void write_rows(const AssignProblem& problem, const Places& places, Range columns) {
+  if (const int64_t step = adjacent_columns(problem); step * problem.unit_bytes >= kWideBytes) {
+    return write_columns<0>(problem, places, columns, step);
+  }
   const auto write = problem.unit_bytes == 1   ? write_columns<1>
                      : problem.unit_bytes == 2 ? write_columns<2>
                      : problem.unit_bytes == 4 ? write_columns<4>
                      : problem.unit_bytes == 8 ? write_columns<8>
                                                : write_columns<AssignProblem::kMaxUnitBytes>;
+  write(problem, places, columns, 1);
+}
+
+void assign_piece(const AssignProblem& problem, Range updates, Range columns) {
   // Columns that lie far apart are finished one by one, while their part of the target is cached.
   const int64_t step = updates.size() <= kBlock ? columns.size() : problem.inner_columns;
-  Places places;
   for (int64_t column = columns.begin; column < columns.end; column += step) {
-    for (int64_t first = updates.begin; first < updates.end; first += kBlock) {
-      const Range block{first, lesser(first + kBlock, updates.end)};
-      locate(problem, block, places);
-      write(problem, places, block.size(), {column, column + step});
-    }
+    for_each_block(problem, updates, [&](const Places& places) {
+      write_rows(problem, places, {column, column + step});
+    });
+  }
+}
+
+struct HandedUpdate {
+  int64_t target, source;
+};
+
+// Updates with one key start on one page, and its owner takes the threads' lists in their order.
+void assign_by_page(const AssignProblem& problem, int threads) {
+  const auto owner_of = [threads](int64_t target) {
+    constexpr int kPageBits = 12;
+    const uint32_t hash = static_cast<uint32_t>(target >> kPageBits) * 0x9e3779b9U;
+    return uint64_t{hash} * threads >> 32;
+  };
+  using Lists = std::vector<std::vector<HandedUpdate>>;
+  std::vector<Lists> lists_by_worker(threads);
+  for (int64_t first = 0; first < problem.updates; first += kHandedChunk) {
+    const Range chunk{first, lesser(first + kHandedChunk, problem.updates)};
+    run_workers(threads, [&](int worker) {
+      const Range share = share_of(chunk, threads, worker);
+      Lists& lists = lists_by_worker[worker];
+      lists.resize(threads);
+      for (std::vector<HandedUpdate>& list : lists) {
+        list.clear();
+        list.reserve(share.size() * 3 / 2 / threads);
+      }
+      for_each_block(problem, share, [&](const Places& places) {
+        for (int64_t i = 0; i < places.count; ++i) {
+          lists[owner_of(places.target[i])].push_back({places.target[i], places.source[i]});
+        }
+      });
+    });
+    run_workers(threads, [&](int owner) {
+      Places places;
+      places.count = 0;
+      const auto flush = [&] {
+        write_rows(problem, places, {0, problem.columns});
+        places.count = 0;
+      };
+      for (const Lists& lists : lists_by_worker) {
+        for (const auto [target, source] : lists[owner]) {
+          places.target[places.count] = target;
+          places.source[places.count] = source;
+          if (++places.count == kBlock) flush();
+        }
+      }
+      flush();
+    });
   }
 }
 
@@ -111,19 +193,27 @@ std::optional<AssignPlan> plan_assign(const AssignProblem& problem, int64_t slic
   // Threads that meet on a key then store the same bytes.
   const int64_t update_pieces = problem.order_matters ? slices : problem.updates;
   const int64_t pieces = greater(column_pieces, update_pieces);
+  bool by_page = pieces < threads;
   if (forced.empty()) {
-    const bool leaves_threads_idle =
-        problem.updates >= kMinPartitionedUpdates && pieces * kPartitioningThreads < threads;
-    if (problem.inner_columns * problem.unit_bytes > kMaxRowBytes || leaves_threads_idle) {
-      return std::nullopt;
-    }
-    threads = workers_for(problem.updates * problem.columns, threads);
+    const bool is_wide = problem.inner_columns * problem.unit_bytes >= kWideBytes;
+    if (is_wide && adjacent_columns(problem) * problem.unit_bytes < kWideBytes) return std::nullopt;
+    const int64_t units = problem.updates * problem.columns;
+    threads = workers_for(units, threads);
+    by_page =
+        pieces * (is_wide ? kWideHandingGain : kNarrowHandingGain) <= threads &&
+        (problem.updates >= kMinHandedUpdates || units * problem.unit_bytes >= kMinHandedBytes);
   } else if (forced != kName) {
     return std::nullopt;
   }
+  if (by_page) {
+    const int64_t bytes =
+        lesser(problem.updates, kHandedChunk) * int64_t{sizeof(HandedUpdate)} * 3 / 2;
+    return AssignPlan{{kName, 0, bytes}, threads, AssignPlan::Divides::Pages, threads};
+  }
   return AssignPlan{.summary = {kName, 0, 0},
                     .threads = static_cast<int>(lesser<int64_t>(threads, pieces)),
-                    .divides_columns = column_pieces > update_pieces,
+                    .divides = column_pieces > update_pieces ? AssignPlan::Divides::Columns
+                                                             : AssignPlan::Divides::Updates,
                     .pieces = pieces};
 }
 
@@ -141,11 +231,12 @@ std::optional<IndexFault> check_indices(const AssignProblem& problem) {
 }
 
 void assign(const AssignProblem& problem, const AssignPlan& plan) {
+  if (plan.divides == AssignPlan::Divides::Pages) return assign_by_page(problem, plan.threads);
   run_workers(plan.threads, [&](int worker) {
     const Range share = share_of(plan.pieces, plan.threads, worker);
     Range updates{0, problem.updates};
     Range columns{0, problem.columns};
-    Range& divided = plan.divides_columns ? columns : updates;
+    Range& divided = plan.divides == AssignPlan::Divides::Columns ? columns : updates;
     const int64_t each = divided.end / plan.pieces;
     divided = {share.begin * each, share.end * each};
     assign_piece(problem, updates, columns);

@@ -1,5 +1,5 @@
-// Assignments of narrow rows. The updates are written in their order, so the last one wins and
-// nothing is grouped.
+// Assignments of narrow or contiguous rows. The updates are written in their order, so the last one
+// wins and nothing is grouped.
 #pragma once
 
 #include <optional>
@@ -11,11 +11,14 @@
 
 namespace torchops::cpu {
 
-// Threads divide the columns or the updates, in pieces that write to different places.
+// Threads divide the columns or the updates, in pieces that write to different places. Where those
+// are too few, each thread owns some pages of the target, and is handed the updates for them.
 struct AssignPlan {
+  enum class Divides : uint8_t { Columns, Updates, Pages };
+
   PlanSummary summary;
   int threads;
-  bool divides_columns;
+  Divides divides;
   int64_t pieces;
 };
 
