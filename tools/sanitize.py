@@ -36,6 +36,10 @@ BATCH = 12
 PYTEST_FOUND_NO_TESTS = 5
 
 
+def can_judge(tool: str, item: pytest.Item) -> bool:
+    return all(mark.args and tool not in mark.args for mark in item.iter_markers("unsanitized"))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session: pytest.Session) -> bool:
     """Takes the batches of tests that no other process has, since their times differ widely."""
@@ -44,6 +48,7 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
     folder = Path(os.environ[FOLDER])
     done = set((folder / "done").read_text().splitlines())
     items = [item for item in session.items if item.nodeid not in done]
+    items = [item for item in items if can_judge(folder.name, item)]
     starts = list(range(0, len(items), BATCH))
     random.Random(0).shuffle(starts)  # so that a run that is cut short has tried some of everything
     for start in starts:
@@ -136,6 +141,7 @@ def main() -> int:
         command += [sys.executable, "-m", "pytest", "-v", "--tb=short", "-p", "tools.sanitize"]
         command += ["-m", "cuda and not large and not slow", *selection]
         settings = {FOLDER: str(shared / tool), DEADLINE: str(started + options.seconds)}
+        settings["OMP_NUM_THREADS"] = "1"  # The processes share the cores.
         log = options.logs / f"{tool}-{started:.0f}-{shard}.log"
         with log.open("w") as file:
             status = subprocess.call(

@@ -62,8 +62,8 @@ def test_it_moves_with_a_model_and_adds_no_state(device):
     for moved in (model.to(device), model.half(), model.type(torch.float64).to(device)):
         assert moved.grouping.device.type == device
         assert_same_groups(moved.grouping, make("index"))
-    assert_same_groups(model.to_empty(device=device).grouping, make("index"))
     assert_same_groups(copy.deepcopy(model).grouping, make("index"))
+    assert_same_groups(model.to_empty(device=device).grouping, make("index"))
     assert model.to("meta").grouping.device.type == "meta"
 
 

@@ -167,7 +167,12 @@ def has_bad_index(name, seed):
     return isinstance(outcome, Exception) and re.search(r"out of (range|bound)", str(outcome))
 
 
-@pytest.mark.parametrize("name", DRAWS)
+SCANS_UNWRITTEN = pytest.mark.unsanitized("initcheck", reason="PyTorch reads unwritten memory here")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[SCANS_UNWRITTEN] if "embedding" in n else []) for n in DRAWS]
+)
 def test_the_patch_does_what_pytorch_does(device, name):
     if name == "_sparse_mm_reduce_impl" and device == "cuda":
         pytest.skip("PyTorch has it for the CPU alone")

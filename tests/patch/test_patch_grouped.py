@@ -87,6 +87,7 @@ def test_embedding_bag_is_exact(patch, device, dtype, padding_idx, mode):
 
 @pytest.mark.parametrize("index_type", [torch.int32, torch.int64])
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.unsanitized("initcheck", reason="PyTorch reads unwritten memory here")
 def test_embedding_bag_settings(device, index_type, mode):
     table = (12 * torch.randperm(15).view(5, 3) - 60).float().to(device)
     indices = torch.tensor([1, 4, 1, 0, 0, 3, 0], dtype=index_type, device=device)
@@ -187,6 +188,7 @@ def test_sparse_products_are_exact(patch, device, dtype, layout):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
 @pytest.mark.parametrize("layout", LAYOUTS[:2])
+@pytest.mark.unsanitized("initcheck", reason="PyTorch reads unwritten memory here")
 def test_sparse_addmm(device, layout, dtype):
     phase = 1 + 2j if dtype.is_complex else 1
     shapes = (4, 3), (4, 5), (5, 3)
@@ -228,6 +230,7 @@ def test_a_coo_product_has_the_bits_of_index_add(patch, device, rows, entries):
     assert_same_bytes(matrix @ dense, expected)
 
 
+@pytest.mark.unsanitized("initcheck", reason="PyTorch reads unwritten memory here")
 def test_other_sparse_products_go_to_pytorch(device):
     sparse = torch.eye(3, device=device).to_sparse_csr()
     with torchops.patch() as patch:

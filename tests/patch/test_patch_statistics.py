@@ -147,6 +147,7 @@ def test_the_norms_of_a_list(device, dtype, order):
 
 
 @pytest.mark.cuda
+@pytest.mark.unsanitized(reason="the profiler cannot run beside the sanitizer")
 def test_clipping_takes_a_handful_of_launches_and_replays():
     weights = [torch.zeros(1000 + i, device="cuda") for i in range(300)]
     for weight in weights:

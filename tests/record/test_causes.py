@@ -123,6 +123,7 @@ def test_a_backward_operator_is_found_at_its_forward_line(tmp_path, device):
 
 
 @pytest.mark.parametrize("target", ["x * 2", "torch.empty_like(x)"])
+@pytest.mark.unsanitized("initcheck", reason="it leaves memory unwritten on purpose")
 def test_a_kernel_outside_the_dispatcher_is_found_between_two_lines(tmp_path, device, target):
     write = {
         "cpu": "__import__('ctypes').memset(y.data_ptr(), 60 + RUN, y.nbytes)",
@@ -215,6 +216,7 @@ x = parts['a'] + parts['b']
 
 
 @pytest.mark.parametrize("name", HARMLESS)
+@pytest.mark.unsanitized("initcheck", reason="it leaves memory unwritten on purpose")
 def test_no_false_alarm(tmp_path, device, name):
     _, agrees, report, _ = two_runs(tmp_path, device, in_loop=HARMLESS[name])
     assert agrees, report

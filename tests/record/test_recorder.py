@@ -92,6 +92,7 @@ def train(device):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.unsanitized("initcheck", reason="it misses the writes of PyTorch's kernels here")
 def test_recording_changes_no_result(tmp_path, device, capfd):
     expected = train(device)
     for name in "ab":
@@ -123,6 +124,7 @@ def test_replays_change_no_result_and_find_what_differs(tmp_path, device):
     assert text.endswith("Not judged: 1 rand (draws random numbers)")
 
 
+@pytest.mark.unsanitized(reason="the sanitizer's own memory grows")
 def test_the_recorder_keeps_no_tensor_and_its_memory_does_not_grow(tmp_path, device):
     def resident_after(calls):
         for _ in range(calls):

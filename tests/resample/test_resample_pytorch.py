@@ -41,6 +41,7 @@ def backward_call(case, x, grad):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.unsanitized("initcheck", reason="PyTorch copies unwritten memory here")
 def test_values_and_layouts_are_pytorchs(name, device):
     case = CASES[name]
     x, grad = inputs(case, device, torch.float64)

@@ -278,6 +278,7 @@ def test_a_step_waits_for_an_index_that_the_main_forward_pass_did_not_check(func
 
 
 @pytest.mark.cuda
+@pytest.mark.unsanitized(reason="the host must run ahead of the GPU")
 def test_a_step_does_not_wait_for_the_backward_pass():
     def slow_in_backward(x, index):
         result = PATCHED["index_add"](F.embedding(index, x), index) * 2
@@ -294,6 +295,7 @@ def test_a_step_does_not_wait_for_the_backward_pass():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("function", [OURS["index_add"], *LATE_SCATTERS])
+@pytest.mark.unsanitized(reason="the host must run ahead of the GPU")
 def test_a_fault_belongs_to_the_thread_that_made_the_call(function):
     training = Training(function)
     with ThreadPoolExecutor(1) as other:
@@ -343,6 +345,7 @@ def test_a_whole_step_can_be_captured_and_its_fault_is_raised_after_the_replay()
     torch.cuda.synchronize()
     with torchops.patch(), torch.cuda.stream(stream):
         training.step(index)
+        training.optimizer.zero_grad()  # Without the allocator's cache, a capture may not free it.
         with torch.cuda.graph(graph, stream=stream):
             training.step(index)
     graph.replay()

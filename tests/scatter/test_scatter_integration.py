@@ -87,6 +87,7 @@ def in_place_on_views(target, index, src):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.unsanitized("initcheck", reason="PyTorch copies unwritten memory here")
 def test_compiled_in_place_calls_on_views(device, backend):
     compiled = torch.compile(in_place_on_views, backend=backend, fullgraph=True, dynamic=True)
     assert_same_results_and_gradients(compiled, in_place_on_views, inputs_of(device))
