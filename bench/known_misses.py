@@ -17,7 +17,7 @@ KNOWN_MISSES = {
     ("cuda", "sweep", "scatter", "least speed beside PyTorch's deterministic mode"): 0.79,
     ("cuda", "sweep", "scatter", "share near PyTorch's deterministic mode"): 0.974,
     ("cuda", "sweep", "everyday", "least speed beside PyTorch's default"): 0.44,
-    ("cuda", "sweep", "everyday", "share near PyTorch's default"): 0.857,
+    ("cuda", "sweep", "everyday", "share near PyTorch's default"): 0.89,
     ("cuda", "everyday", "add-4", "speedup"): 0.55,
     ("cuda", "everyday", "add-1", "speedup"): 0.79,
     ("cuda", "molecules", "gcn", "speedup"): 0.95,
@@ -34,10 +34,10 @@ KNOWN_MISSES = {
     ("cpu", "growth", "scalar-zipf", "time over a tenth's"): 18.0,
     ("cpu", "growth", "scalar-1m", "time over a tenth's"): 18.4,
     ("cpu", "growth", "gnn-uniform", "time over a tenth's"): 12.1,
-    # On two cores of an AMD EPYC
     ("cpu", "everyday", "bags", "speedup"): 0.19,
-    ("cpu", "everyday", "bags-weighted", "speedup"): 0.15,
-    ("cpu", "everyday", "csr-mv", "speedup"): 0.24,
+    ("cpu", "everyday", "csr-mv", "speedup"): 0.29,
+    # On two cores of an AMD EPYC
+    ("cpu", "everyday", "bags-weighted", "speedup"): 0.27,
 }
 
 

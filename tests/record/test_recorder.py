@@ -197,6 +197,7 @@ def test_a_compiled_region_is_one_operator(tmp_path, device):
 
 
 @pytest.mark.cuda
+@pytest.mark.unsanitized("initcheck", reason="the recorder hashes the empty tensors of a capture")
 def test_streams_graphs_and_copies_that_do_not_wait(tmp_path):
     text = """
 import torch

@@ -346,7 +346,7 @@ def test_compiles_as_one_graph(device):
 
 
 @pytest.mark.cuda
-@pytest.mark.unsanitized("initcheck", reason="it judges a copy when that is captured")
+@pytest.mark.unsanitized("initcheck", reason="it judges a graph's copies before its kernels run")
 def test_cuda_graph():
     src, *indices = small_case("cuda")
     src = src.detach()
