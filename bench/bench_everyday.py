@@ -1,23 +1,18 @@
 """Calls from ordinary models, through the patch, beside stock PyTorch. everyday.py has them."""
 
-import contextlib
-
 import pytest
 from everyday import MIX, TABLE
-
-import torchops
 
 ANY_OTHER_CALL = 0.7
 
 
 @pytest.mark.parametrize("name", MIX)
-def test_everyday(compare, call_in, device, scaled, name):
+def test_everyday(compare_patched, device, scaled, name):
     workload = MIX[name]
     call = workload.resized(scaled(workload.count), scaled(workload.slots)).make(device)
-    compare(
-        call_in(torchops.patch, call.run),
-        check=call_in(contextlib.nullcontext, call.check),
-        default=call_in(contextlib.nullcontext, call.run),
+    compare_patched(
+        call.run,
+        check=call.check,
         required=TABLE[name][1] if name in TABLE else ANY_OTHER_CALL,
     )
 

@@ -1,6 +1,5 @@
 """Running sums and losses through the patch, beside PyTorch and CUB."""
 
-import contextlib
 import ctypes
 
 import pytest
@@ -18,16 +17,6 @@ SCANS = {
     "262144x192/1": ((262_144, 192), 1, 6),
     "65536x512/0": ((65_536, 512), 0, 50),
 }
-
-
-@pytest.fixture
-def compare_patched(compare, call_in):
-    def with_and_without(call, *, check, **options):
-        stock = contextlib.nullcontext
-        ours, default = call_in(torchops.patch, call), call_in(stock, call)
-        return compare(ours, check=call_in(stock, check), default=default, **options)
-
-    return with_and_without
 
 
 def make_scan(name, device, scaled):

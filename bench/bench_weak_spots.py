@@ -1,6 +1,5 @@
 """Calls that the manual lists as slower than PyTorch's. They have no target, only a figure."""
 
-import contextlib
 from functools import partial
 
 import pytest
@@ -11,16 +10,6 @@ from bench_sampling import warp
 from everyday import add_rows, select_backward
 
 import torchops
-
-
-@pytest.fixture
-def compare_patched(compare, call_in):
-    def with_and_without(call, check):
-        stock = partial(call_in, contextlib.nullcontext)
-        compare(call_in(torchops.patch, call), check=stock(check), default=stock(call))
-
-    return with_and_without
-
 
 SCATTERS = {
     "500k x 3 into 500k": partial(add_rows, count=500_000, slots=500_000, tail=(3,)),
@@ -41,14 +30,17 @@ pytestmark = pytest.mark.cuda
 
 @pytest.mark.parametrize("name", SCATTERS)
 def test_an_update_for_each_slot(compare_patched, device, name):
-    compare_patched(*SCATTERS[name](device))
+    call = SCATTERS[name](device)
+    compare_patched(call.run, check=call.check)
 
 
 @pytest.mark.parametrize("name", IMAGES)
 def test_image_layouts(compare_patched, device, name):
     forward = IMAGES[name].forward
     x, grad = inputs_of(IMAGES[name], device)
-    compare_patched(backward_call(forward, x, grad), partial(check_gradient, forward, x, grad))
+    compare_patched(
+        backward_call(forward, x, grad), check=partial(check_gradient, forward, x, grad)
+    )
 
 
 def test_nearest_grid_sample(compare_patched, device):
@@ -57,7 +49,7 @@ def test_nearest_grid_sample(compare_patched, device):
         F.grid_sample, grid=warp(x.shape, device), mode="nearest", align_corners=False
     )
     call = backward_call(forward, x, torch.randn_like(x))
-    compare_patched(call, lambda result: torch.testing.assert_close(result[0], call()[0]))
+    compare_patched(call, check=lambda result: torch.testing.assert_close(result[0], call()[0]))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Options, fixtures and output of the perf suite. harness.py shows how to add a workload."""
 
+import contextlib
 from dataclasses import asdict
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from harness import Comparison, Modes
 from known_misses import is_excused
 
+import torchops
 from torchops._tools import timing
 
 ROWS = []
@@ -83,6 +85,18 @@ def call_in():
     modes = Modes()
     with modes.stack:
         yield modes.call_in
+
+
+@pytest.fixture
+def compare_patched(compare, call_in):
+    """`compare` for one call, patched and stock. Its check runs without the patch."""
+
+    def with_and_without(call, *, check, **options):
+        stock = contextlib.nullcontext
+        ours, default = call_in(torchops.patch, call), call_in(stock, call)
+        return compare(ours, check=call_in(stock, check), default=default, **options)
+
+    return with_and_without
 
 
 @pytest.fixture
