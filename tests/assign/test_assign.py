@@ -181,7 +181,7 @@ def test_the_cpu_groups_wide_rows_that_are_not_contiguous(width, is_in_order):
     target, new = torch.ones(90, width, dtype=torch.int8), torch.ones(width, 200, dtype=torch.int8)
     index = make_index((200, 1), 90).expand(-1, width)
     plan = torchops.explain("det_scatter_", target, 0, index, new.T, "set")
-    assert (plan.strategy == "assign_in_order") == is_in_order
+    assert (plan.strategy == "assign_in_order", plan.scratch_bytes == 0) == (is_in_order,) * 2
 
 
 # Updates, bytes in a row, threads, and whether they are handed to the owners of pages.
