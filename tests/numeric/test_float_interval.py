@@ -35,6 +35,11 @@ def library(tmp_path_factory):
     return loaded
 
 
+def twelve_decades(normal, dtype):
+    """A factor for each element."""
+    return 10 ** (torch.rand_like(normal) * 12 - 6) / (1e4 if dtype == torch.float16 else 1)
+
+
 def proved_share(library, rows, dtype, run, count=1):
     """Checks every proved result against exact arithmetic."""
     proved, result = 0, c_float()
@@ -68,7 +73,7 @@ def test_every_kind_of_data(library, dtype, kind):
 @narrow_floats
 def test_it_proves_long_centred_and_wide_sums(library, dtype):
     normal = torch.randn(20, 20_000)
-    decades = 10 ** (torch.rand_like(normal) * 12 - 6) / (1e4 if dtype == torch.float16 else 1)
+    decades = twelve_decades(normal, dtype)
     for rows in (normal, normal - normal.mean(1, keepdim=True), normal * decades):
         for count in (1, 20_000):
             assert proved_share(library, rows.to(dtype), dtype, 500, count) >= 0.95
@@ -80,7 +85,7 @@ def test_a_cascade_holds_the_whole_total_or_says_so(library, dtype, kind):
     held, result = 0, c_float()
     rows = make_data((100, 128), dtype, "normal" if kind == "decades" else kind).float()
     if kind == "decades":
-        rows *= 10 ** (torch.rand_like(rows) * 12 - 6) / (1e4 if dtype == torch.float16 else 1)
+        rows *= twelve_decades(rows, dtype)
     for row in rows.to(dtype).float():
         rounded = exact_sum(row.tolist(), dtype)
         arguments = row.data_ptr(), len(row), rounded, format_of(dtype)[0]
