@@ -159,6 +159,22 @@ def test_bad_indices_are_named_once(device, length):
         torchops.index_put(target[:, :0], (good, good), ones)
 
 
+@pytest.mark.parametrize("dim", [0, 1, 2, -1])
+def test_the_index_of_empty_slices_is_checked_along_the_callers_dim(device, dim):
+    index = torch.tensor([0, 9, 2, 9], device=device)[::2]
+
+    def empty_slices(count):
+        return torch.zeros(count, 0, 3, device=device).movedim(0, dim)
+
+    result = torchops.index_add(empty_slices(3), dim, index, empty_slices(2))
+    torchops.raise_pending_errors()
+    assert result.shape == empty_slices(3).shape
+    with raises_index_error(r"index 2 at position 1 .*\[0, 2\)"):
+        torchops.index_add(empty_slices(2), dim, index, empty_slices(2))
+    with pytest.raises(IndexError, match=f"dim {dim % 3} has size 0"):
+        torchops.index_add(empty_slices(0), dim, index, empty_slices(2))
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("length", [4_096, 4_097])
 def test_index_put_fills_its_output_after_a_bad_index(length):

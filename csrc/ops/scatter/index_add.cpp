@@ -38,7 +38,11 @@ int64_t check_slice_scatter(const at::Tensor& self, int64_t dim, const at::Tenso
                   " along dim ", dim);
   if (is_known_empty(source) && !is_known_empty(index)) {
     // No kernel would read the index of empty slices, and a bad one must not pass silently.
-    take(op, at::zeros({}, index.options()).expand_symint({self.sym_size(dim)}), 0, index);
+    // The leading ones make an error name the caller's dim.
+    c10::SymDimVector slots(dim + 1, 1), updates(dim + 1, 1);
+    slots[dim] = self.sym_size(dim);
+    updates[dim] = index.sym_numel();
+    take(op, at::zeros({}, index.options()).expand_symint(slots), dim, index.view_symint(updates));
   }
   return dim;
 }
