@@ -111,10 +111,11 @@ def cleared_tests(logs: list[Path]) -> set[str]:
     for log in (path.read_text(errors="replace") for path in logs):
         if re.search(r"^={9} \w+ SUMMARY: 0 ", log, re.M):
             passed, broken = (
-                set(re.findall(rf"^(\S+::.*) {outcome}\b", log, re.M))
-                for outcome in ("PASSED", "ERROR")
+                re.findall(rf"^(\S+::.*) {outcome}\b", log, re.M) for outcome in ("PASSED", "ERROR")
             )
-            cleared |= passed - broken
+            if "process didn't terminate successfully" in log:
+                del passed[-1:]  # Its last kernels may not have been reported on.
+            cleared |= set(passed) - set(broken)
     return cleared
 
 
@@ -148,7 +149,8 @@ def main() -> int:
                 command, cwd=ROOT, env=os.environ | settings, stdout=file, stderr=file
             )
         heading = f"{tool} {shard + 1}/{options.shards}: exit {status}, {log}"
-        print(heading, *digest(log.read_text(errors="replace")), sep="\n  ")
+        # One write, so that the reports of processes that end together do not mix.
+        sys.stdout.write("\n  ".join([heading, *digest(log.read_text(errors="replace"))]) + "\n")
         return status
 
     with tempfile.TemporaryDirectory() as shared:
