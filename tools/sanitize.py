@@ -40,6 +40,16 @@ def can_judge(tool: str, item: pytest.Item) -> bool:
     return all(mark.args and tool not in mark.args for mark in item.iter_markers("unsanitized"))
 
 
+def stop_if_context_is_lost() -> None:
+    """Every later test would fail at once, so this process would use up the others' batches."""
+    import torch
+
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        pytest.exit("the CUDA context is lost", returncode=pytest.ExitCode.TESTS_FAILED)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtestloop(session: pytest.Session) -> bool:
     """Takes the batches of tests that no other process has, since their times differ widely."""
@@ -61,6 +71,8 @@ def pytest_runtestloop(session: pytest.Session) -> bool:
             if time.time() > float(os.environ[DEADLINE]):
                 pytest.exit("out of time", returncode=pytest.ExitCode.INTERRUPTED)
             item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+            if session.testsfailed:
+                stop_if_context_is_lost()
     return True
 
 
@@ -101,7 +113,7 @@ def digest(log: str) -> list[str]:
     findings = re.findall(r"(?<!=)={9} +(at .*)|(?<!=)={9} (\w.*)|^(FAILED .*)", log, re.M)
     lines = dict.fromkeys("".join(groups)[:160] for groups in findings)
     details = [line for line in lines if not re.search("COMPUTE-SANITIZER|SUMMARY|=$", line)]
-    verdicts = re.findall(r"\d+ \w+.* in [\d.]+s|out of time|\w+ SUMMARY.*", log, re.M)
+    verdicts = re.findall(r"\d+ \w+.* in [\d.]+s|out of time|context is lost|\w+ SUMMARY.*", log)
     return details[:15] + verdicts
 
 
