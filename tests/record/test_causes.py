@@ -215,7 +215,12 @@ x = parts['a'] + parts['b']
 }
 
 
-@pytest.mark.parametrize("name", HARMLESS)
+def with_marks(name):
+    mark = pytest.mark.unsanitized("racecheck", reason="it crashes in cuDNN's LSTM")
+    return pytest.param(name, marks=[mark] if name == "lstm" else [])
+
+
+@pytest.mark.parametrize("name", [with_marks(name) for name in HARMLESS])
 @pytest.mark.unsanitized("initcheck", reason="it leaves memory unwritten on purpose")
 def test_no_false_alarm(tmp_path, device, name):
     _, agrees, report, _ = two_runs(tmp_path, device, in_loop=HARMLESS[name])
