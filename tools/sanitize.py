@@ -37,7 +37,12 @@ PYTEST_FOUND_NO_TESTS = 5
 
 
 def can_judge(tool: str, item: pytest.Item) -> bool:
-    return all(mark.args and tool not in mark.args for mark in item.iter_markers("unsanitized"))
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return all(
+        mark.args and tool not in mark.args
+        for mark in item.iter_markers("unsanitized")
+        if "when" not in mark.kwargs or mark.kwargs["when"](**parameters)
+    )
 
 
 def stop_if_context_is_lost() -> None:

@@ -283,20 +283,13 @@ def test_a_large_graph(name, precision):
     check_layer(layer, "cuda", precision, make_edges("cuda", 200_000, 9000, 9000), 9000)
 
 
-def with_marks(name, dtype):
-    mark = pytest.mark.unsanitized("racecheck", reason="it crashes in a cuBLAS kernel here")
-    crashes = name in ("sage", "max") and dtype == torch.bfloat16
-    return pytest.param(name, dtype, marks=[mark] if crashes else [], id=f"{name}-{name_of(dtype)}")
-
-
 @pytest.mark.cuda
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [
-        with_marks(name, dtype)
-        for name in ("gcn", "sage", "max", *ATTENTION)
-        for dtype in (torch.float32, torch.bfloat16)
-    ],
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=name_of)
+@pytest.mark.parametrize("name", ["gcn", "sage", "max", *ATTENTION])
+@pytest.mark.unsanitized(
+    "racecheck",
+    when=lambda name, dtype: name in ("sage", "max") and dtype == torch.bfloat16,
+    reason="it crashes in a cuBLAS kernel here",
 )
 def test_no_pass_stores_a_row_for_each_edge(name, dtype):
     count, width = 600_000, 384

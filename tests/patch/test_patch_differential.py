@@ -167,12 +167,12 @@ def has_bad_index(name, seed):
     return isinstance(outcome, Exception) and re.search(r"out of (range|bound)", str(outcome))
 
 
-def with_marks(name):
-    mark = pytest.mark.unsanitized("initcheck", reason="PyTorch reads unwritten memory here")
-    return pytest.param(name, marks=[mark] if re.search("embedding|sampled_addmm", name) else [])
-
-
-@pytest.mark.parametrize("name", [with_marks(name) for name in DRAWS])
+@pytest.mark.parametrize("name", DRAWS)
+@pytest.mark.unsanitized(
+    "initcheck",
+    when=lambda name, **_: re.search("embedding|sampled_addmm", name),
+    reason="PyTorch reads unwritten memory here",
+)
 def test_the_patch_does_what_pytorch_does(device, name):
     if name == "_sparse_mm_reduce_impl" and device == "cuda":
         pytest.skip("PyTorch has it for the CPU alone")

@@ -215,13 +215,11 @@ x = parts['a'] + parts['b']
 }
 
 
-def with_marks(name):
-    mark = pytest.mark.unsanitized("racecheck", reason="it crashes in cuDNN's LSTM")
-    return pytest.param(name, marks=[mark] if name == "lstm" else [])
-
-
-@pytest.mark.parametrize("name", [with_marks(name) for name in HARMLESS])
+@pytest.mark.parametrize("name", HARMLESS)
 @pytest.mark.unsanitized("initcheck", reason="it leaves memory unwritten on purpose")
+@pytest.mark.unsanitized(
+    "racecheck", when=lambda name, **_: name == "lstm", reason="it crashes in cuDNN's LSTM"
+)
 def test_no_false_alarm(tmp_path, device, name):
     _, agrees, report, _ = two_runs(tmp_path, device, in_loop=HARMLESS[name])
     assert agrees, report
