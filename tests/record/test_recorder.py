@@ -93,6 +93,7 @@ def train(device):
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.unsanitized("initcheck", reason="it misses the writes of PyTorch's kernels here")
+@pytest.mark.unsanitized("racecheck", reason="it crashes in PyTorch's bfloat16 transformer layer")
 def test_recording_changes_no_result(tmp_path, device, capfd):
     expected = train(device)
     for name in "ab":
